@@ -1,0 +1,1 @@
+"""All contact with the outside: engine, registry, network, disk and processes."""

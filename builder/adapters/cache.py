@@ -1,0 +1,111 @@
+"""The cache on disk. All of it can be made again, and several processes may share it."""
+
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from builder.adapters.files import write_file
+from builder.progress import log
+
+
+class Store:
+    """Files named by their SHA-256, with or without the `sha256:` in front.
+
+    Hashing gigabytes on every run would be slow. So a verified file is given a modification time
+    taken from its hash, and is hashed again only when some write has moved that time.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def path(self, sha256: str) -> Path:
+        return self.folder / sha256.removeprefix("sha256:")
+
+    def has(self, sha256: str) -> bool:
+        """Whether the file is there and whole. A damaged one is removed."""
+        path = self.path(sha256)
+        try:
+            return path.stat().st_mtime == _stamp(path) or self.verify(sha256)
+        except FileNotFoundError:
+            return False
+
+    def verify(self, sha256: str) -> bool:
+        """Like `has`, but reads the file whatever its time says."""
+        path = self.path(sha256)
+        with suppress(FileNotFoundError), path.open("rb") as file:
+            if hashlib.file_digest(file, "sha256").hexdigest() == path.name:
+                os.utime(path, (_stamp(path),) * 2)
+                return True
+            log.warning("removed a damaged file from the cache: %s", path)
+            path.unlink()
+        return False
+
+    def adopt(self, finished: Path, sha256: str) -> Path:
+        """Move in a file from elsewhere in the cache, whose hash the caller has taken."""
+        path = self.path(sha256)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        finished.chmod(0o644)
+        os.utime(finished, (_stamp(path),) * 2)
+        os.replace(finished, path)
+        return path
+
+
+def _stamp(path: Path) -> int:
+    # A second between 2001 and 2018, even because some file systems count in twos.
+    return 1_000_000_000 + 2 * int(path.name[:7], 16)
+
+
+class Cache:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.files = Store(root / "files")
+        """Locked downloads."""
+        self.blobs = Store(root / "blobs")
+        """What builds made: layers, bytecode and wheels."""
+
+    def folder(self, name: str) -> Path:
+        """A folder of a tool's own, such as a solver's index cache."""
+        path = self.root / name
+        path.mkdir(parents=True, exist_ok=True)
+        return path
+
+    def read_record(self, kind: str, key: str) -> Any:
+        """A small JSON value; None if it is absent or damaged."""
+        try:
+            checksum, _, body = (self.root / "records" / kind / key).read_bytes().partition(b"\n")
+        except FileNotFoundError:
+            return None
+        return json.loads(body) if hashlib.sha256(body).hexdigest().encode() == checksum else None
+
+    def write_record(self, kind: str, key: str, value: object) -> None:
+        body = json.dumps(value)
+        write_file(self.root / "records" / kind / key, f"{hashlib.sha256(body.encode()).hexdigest()}\n{body}")
+
+    def exclusive(self, name: str) -> FileLock:
+        """A lock between processes, which the system frees when its holder dies."""
+        return FileLock(self.folder("locks") / name)
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A temporary folder on the cache's disk. Those of killed processes are swept first."""
+        parent = self.folder("scratch")
+        with self.exclusive("scratch"):
+            for left in parent.iterdir():
+                with suppress(Timeout, OSError), FileLock(left / ".in-use", timeout=0):
+                    shutil.rmtree(left, ignore_errors=True)
+            path = Path(tempfile.mkdtemp(dir=parent))
+            in_use = FileLock(path / ".in-use", thread_local=False)
+            in_use.acquire()
+        try:
+            yield path
+        finally:
+            shutil.rmtree(path, ignore_errors=True)
+            in_use.release()

@@ -1,0 +1,199 @@
+"""The container engine, Docker or Podman, through its socket alone."""
+
+import io
+import secrets
+import struct
+import tarfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import docker
+import requests
+import urllib3
+from docker.errors import APIError, DockerException, NotFound
+
+from builder.adapters.process import Finished, redact
+from builder.errors import SurroundingsError
+from builder.model.platform import Platform
+
+# On every container, network and helper image that imagebuild makes.
+OWNER_LABEL = "dev.imagebuild.temporary"
+
+
+@contextmanager
+def engine_errors(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except (DockerException, requests.RequestException, urllib3.exceptions.HTTPError) as error:
+        reason = error.explanation if isinstance(error, APIError) else error
+        cause = f"the container engine failed to {doing}: {redact(str(reason))}"
+        raise SurroundingsError(cause, "Check that it is running and has free disk space.") from None
+
+
+def unique_name(purpose: str) -> str:
+    return f"imagebuild-{purpose}-{secrets.token_hex(6)}"
+
+
+@dataclass(frozen=True)
+class Container:
+    api: docker.APIClient
+    name: str
+
+    def stream(
+        self, command: Sequence[str], *, env: Mapping[str, str] | None = None, **options: Any
+    ) -> "Output":
+        """Start a command. `options` are the SDK's: `user` and `workdir`."""
+        with engine_errors(f"run {command[0]}"):
+            created = self.api.exec_create(self.name, list(command), environment=dict(env or {}), **options)
+        return Output(self.api, created["Id"])
+
+    def run(self, command: Sequence[str], **options: Any) -> Finished:
+        output = self.stream(command, **options)
+        stdout = b"".join(output)
+        return output.finish(stdout.decode(errors="replace"))
+
+    def upload(self, folder: str, archive: bytes | Iterable[bytes]) -> None:
+        with engine_errors(f"copy files to {folder}"):
+            self.api.put_archive(self.name, folder, archive)
+
+    def download(self, path: str) -> Iterator[bytes]:
+        """A tar archive of a file or folder."""
+        with engine_errors(f"read {path}"):
+            yield from self.api.get_archive(self.name, path, chunk_size=1 << 20)[0]
+
+
+class Output:
+    """A running command: iterate over its stdout, then `finish`."""
+
+    def __init__(self, api: docker.APIClient, exec_id: str) -> None:
+        self._api, self._id = api, exec_id
+        self._stderr = bytearray()
+
+    def __iter__(self) -> Iterator[bytes]:
+        with engine_errors("run a command"):
+            for stdout, stderr in self._api.exec_start(self._id, stream=True, demux=True):
+                self._stderr += stderr or b""
+                if stdout:
+                    yield stdout
+
+    def finish(self, stdout: str = "") -> Finished:
+        with engine_errors("run a command"):
+            # The stream can close a moment before the engine records the exit code.
+            while (state := self._api.exec_inspect(self._id))["Running"]:
+                pass
+        return Finished(state["ExitCode"], stdout, self._stderr.decode(errors="replace"))
+
+
+class Engine:
+    def __init__(self) -> None:
+        try:
+            self.api = docker.from_env(timeout=3600, max_pool_size=32).api
+            about = self.api.version()
+        except (DockerException, requests.RequestException) as error:
+            denied = "Permission denied" in str(error)
+            raise SurroundingsError(
+                "the Docker daemon's socket denies access" if denied else "no Docker daemon answers",
+                "Join the docker group, or use a rootless engine."
+                if denied
+                else "Start Docker or Podman, or point DOCKER_HOST at one that is running.",
+            ) from None
+        self.version: str = about["Version"]
+        self.platform = Platform.of_machine(about["Arch"])
+        if tuple(map(int, about["ApiVersion"].split("."))) < (1, 41):
+            raise SurroundingsError(f"Docker {self.version} is too old", "Install Docker 20.10 or newer.")
+
+    def inspect(self, image: str) -> dict[str, Any] | None:
+        with engine_errors(f"look up {image}"), suppress(NotFound):
+            return dict(self.api.inspect_image(image))
+        return None
+
+    def images(self, pattern: str) -> list[dict[str, Any]]:
+        """What `inspect` says of each image whose name matches."""
+        with engine_errors("list images"):
+            listed = self.api.images(filters={"reference": pattern})
+        return [image for entry in listed if (image := self.inspect(entry["Id"]))]
+
+    def load(self, archive: Iterable[bytes]) -> None:
+        with engine_errors("load an image"):
+            for event in self.api.load_image(archive, quiet=True):
+                # A failure comes inside the stream, under a status of 200.
+                if "error" in event:
+                    raise DockerException(event["error"])
+
+    def remove_image(self, image: str) -> None:
+        """An image that is gone, or that a container uses, is left alone."""
+        with suppress(DockerException, requests.RequestException):
+            self.api.remove_image(image)
+
+    @contextmanager
+    def container(
+        self,
+        image: str,
+        command: Sequence[str],
+        *,
+        network: str = "none",
+        host_options: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> Iterator[Container]:
+        """A running container that is removed afterwards. Options are those of the SDK."""
+        # Named first, so that an interrupt during creation still finds it.
+        name = unique_name("container")
+        try:
+            with engine_errors(f"start a container of {image}"):
+                self.api.create_container(
+                    image,
+                    name=name,
+                    entrypoint=list(command),
+                    labels={OWNER_LABEL: ""},
+                    use_config_proxy=False,
+                    host_config=self.api.create_host_config(network_mode=network, **(host_options or {})),
+                    **options,
+                )
+                self.api.start(name)
+            yield Container(self.api, name)
+        finally:
+            with suppress(DockerException, requests.RequestException):
+                self.api.remove_container(name, force=True, v=True)
+
+    def can_run(self, platform: Platform) -> bool:
+        return platform is self.platform or self._emulates(platform)
+
+    def _emulates(self, platform: Platform) -> bool:
+        """No API tells, so try the smallest possible program."""
+        image = unique_name("probe")
+        with engine_errors("import an image"):
+            self.api.import_image_from_data(_exit_program(platform), repository=image)
+        try:
+            with self.container(image, ["/exit"]) as container:
+                return bool(self.api.wait(container.name)["StatusCode"] == 0)
+        except SurroundingsError:
+            return False
+        finally:
+            self.remove_image(image)
+
+
+def _exit_program(platform: Platform) -> bytes:
+    """A tar archive with `/exit`, a static ELF program that only calls exit(0)."""
+    machine, code = {
+        Platform.AMD64: (62, bytes.fromhex("b83c000000 31ff 0f05")),  # mov eax, 60; xor edi, edi; syscall
+        Platform.ARM64: (183, bytes.fromhex("000080d2 a80b8052 010000d4")),  # mov x0, 0; mov w8, 93; svc 0
+    }[platform]
+    base, size = 0x400000, 120 + len(code)
+    header = struct.pack(
+        "<16sHHIQQQI6H", b"\x7fELF\2\1\1", 2, machine, 1, base + 120, 64, 0, 0, 64, 56, 1, 0, 0, 0
+    )
+    segment = struct.pack("<IIQQQQQQ", 1, 5, 0, base, base, size, size, 0x1000)
+    member = tarfile.TarInfo("exit")
+    member.mode, member.size = 0o755, size
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        tar.addfile(member, io.BytesIO(header + segment + code))
+    return archive.getvalue()
+
+
+@cache
+def connect() -> Engine:
+    return Engine()

@@ -1,0 +1,61 @@
+"""The `imagebuild` command. Command modules import the pipeline late, so that --help is quick."""
+
+import importlib
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from builder.cli.output import print_error
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+# TEMPORARY: commands are picked up as their modules appear.
+for _module, _name in [
+    ("init", "init"), ("list", "list_images"), ("lock", "lock"), ("render", "render"), ("fetch", "fetch"),
+    ("build", "build"), ("verify", "verify"), ("push", "push"), ("pin", "pin"), ("check", "check"),
+    ("doctor", "doctor"),
+]:  # fmt: skip
+    if Path(__file__).with_name(f"{_module}.py").exists():
+        app.command(_module)(getattr(importlib.import_module(f"builder.cli.{_module}"), _name))
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"imagebuild {version('imagebuild')}")
+        raise typer.Exit
+
+
+@app.callback()
+def imagebuild(
+    context: typer.Context,
+    project: Annotated[Path, typer.Option("-C", metavar="DIR", help="The project folder.")] = Path(),
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Turn one short spec into a locked, reproducible and verified image for Ray.
+
+    \b
+    Example:
+      imagebuild init demo && imagebuild build && imagebuild verify
+
+    Exit codes: 0 done, 1 the answer is no, 2 bad input, 3 the engine, network or disk failed.
+    """
+    context.obj = project
+
+
+def main() -> None:
+    # A cancelled CI job gets the same clean-up as Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if "--json" not in sys.argv:
+        app()
+    try:
+        sys.exit(app(standalone_mode=False))
+    except typer.TyperException as error:
+        print_error(error.format_message(), "See --help.", as_json=True)
+        sys.exit(2)

@@ -1,0 +1,1 @@
+"""Typed values, with no I/O."""

@@ -1,0 +1,70 @@
+"""What `fetch`, `build` and `push` take and report."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+from builder.model.platform import Platform
+
+
+class Compression(StrEnum):
+    GZIP = "gzip"
+    ZSTD = "zstd"
+
+
+@dataclass(frozen=True)
+class BuildOptions:
+    locked: bool = False
+    offline: bool = False
+    use_cache: bool = True
+    load: bool = True
+    cache_from: str | None = None
+    oci: Path | None = None
+    compression: Compression = Compression.GZIP
+    check_reproducible: bool = False
+
+
+@dataclass(frozen=True)
+class FetchReport:
+    name: str
+    platform: Platform
+    files: int
+    bytes_downloaded: int
+    context: Path
+
+
+@dataclass(frozen=True)
+class LayerReport:
+    name: str
+    digest: str
+    size: int
+    reused: bool
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A file that two builds from the same inputs disagree on."""
+
+    layer: str
+    path: str
+    what: str
+
+
+@dataclass(frozen=True)
+class BuildReport:
+    name: str
+    platform: Platform
+    tag: str | None
+    """None if the image was not loaded into the engine."""
+    id: str
+    digest: str
+    layers: list[LayerReport]
+    differences: list[Difference] | None = None
+    """None unless reproducibility was checked."""
+
+
+@dataclass(frozen=True)
+class PushReport:
+    name: str
+    reference: str
+    bytes_pushed: int

@@ -1,0 +1,58 @@
+"""A spec with everything it names read in, and the place where each thing was written."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from builder.errors import Origin
+from builder.model.platform import Platform
+from builder.model.spec import Spec
+
+KeyPath = tuple[str | int, ...]
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A pip requirement, a conda match spec or a Debian package, as the user wrote it."""
+
+    text: str
+    origin: Origin
+
+
+@dataclass
+class EnvRequest:
+    """What the user asked for in one environment. Ray, torch and Python come from the spec."""
+
+    pip: list[Wanted] = field(default_factory=list)
+    constraints: list[Wanted] = field(default_factory=list)
+    conda: list[Wanted] = field(default_factory=list)
+    variables: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Definition:
+    name: str
+    path: Path
+    spec: Spec
+    origins: Mapping[KeyPath, Origin]
+    envs: Mapping[str, EnvRequest]
+    """The main environment first, under `layout.MAIN`; then the baked ones by name."""
+
+    @property
+    def platforms(self) -> list[Platform]:
+        return sorted(set(self.spec.platforms)) or [Platform.of_machine()]
+
+    @property
+    def apt(self) -> list[Wanted]:
+        packages = enumerate(self.spec.packages.apt)
+        return [Wanted(text, self.origin("packages", "apt", index)) for index, text in packages]
+
+    def origin(self, *keys: str | int) -> Origin:
+        """Where a key was written, or else the nearest table around it."""
+        while keys and keys not in self.origins:
+            keys = keys[:-1]
+        return self.origins.get(keys, Origin(self.path))
+
+    def locate(self, relative: str, *keys: str | int) -> Path:
+        """A path in the spec is relative to the file that holds its key, which `extends` can vary."""
+        return self.origin(*keys).file.parent / relative

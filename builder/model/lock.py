@@ -1,0 +1,135 @@
+"""The lock: every file of an image for one platform, by source name and hash, and never by host."""
+
+import json
+from collections.abc import Iterator
+from datetime import date
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from builder.model.layout import MAIN
+from builder.model.platform import Platform
+from builder.model.spec import EnvName
+
+FORMAT = 1
+
+# These reach paths, scripts and the Dockerfile, so an edited lock must not be able to smuggle text in.
+_WORD = r"[A-Za-z0-9_][A-Za-z0-9_.+~:!%=-]*"
+Word = Annotated[str, Field(pattern=rf"^{_WORD}$")]
+RelativePath = Annotated[str, Field(pattern=rf"^{_WORD}(/{_WORD})*$")]
+Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class LockedFile(Record):
+    name: Word
+    version: Word
+    source: Word
+    """The source's name: pypi, conda-forge, debian, debian-security and so on."""
+    file: RelativePath
+    """A pip file's name; a conda or Debian file's path below its source."""
+    size: int = Field(ge=0)
+    sha256: Sha256
+
+    @property
+    def filename(self) -> str:
+        return self.file.rpartition("/")[2]
+
+
+class DebianPackage(LockedFile):
+    group: Literal["essential", "system", "apt", "build"]
+    """essential: what dpkg needs to run. system: the rest of every image. apt: what this spec adds.
+    build: compilers for sdists, which stay out of the image."""
+
+
+class CondaPackage(LockedFile):
+    needs: tuple[str, ...] = ()
+    """Names of the packages it depends on."""
+    provides: tuple[str, ...] = ()
+    """The Python distributions it installs, as `name==version`."""
+
+
+class PipPackage(LockedFile):
+    needs: tuple[str, ...] = ()
+    """Names of the packages it brings in."""
+    build_requires: tuple["PipPackage", ...] = ()
+    """For an sdist, all that its build environment holds."""
+    compiles: bool = False
+    """Whether an sdist needs Debian's `build` group."""
+
+    @property
+    def is_sdist(self) -> bool:
+        return not self.file.endswith(".whl")
+
+
+class LockedEnv(Record):
+    conda: tuple[CondaPackage, ...]
+    pip: tuple[PipPackage, ...]
+
+    def versions(self) -> dict[str, str]:
+        """Every Python distribution in the env, whichever installer owns it."""
+        pins = [pin.partition("==") for package in self.conda for pin in package.provides]
+        return {name: version for name, _, version in pins} | {p.name: p.version for p in self.pip}
+
+
+class LockedRay(Record):
+    version: Word
+    extras: tuple[Word, ...]
+
+
+class LockedDebian(Record):
+    release: Word
+    packages: tuple[DebianPackage, ...]
+
+    def group(self, *names: str) -> list[DebianPackage]:
+        return [package for package in self.packages if package.group in names]
+
+
+class Lock(Record):
+    format: int = FORMAT
+    platform: Platform
+    inputs: dict[str, Sha256]
+    """A checksum of what each part was solved from; the lock is stale when one differs."""
+    as_of: date | None = None
+    python: Word
+    ray: LockedRay
+    main: LockedEnv
+    envs: dict[EnvName, LockedEnv]
+    conda: tuple[CondaPackage, ...]
+    """The `conda` program, in a prefix of its own."""
+    installer: CondaPackage
+    """The micromamba that installs conda packages, and stays out of the image."""
+    debian: LockedDebian
+
+    @property
+    def all_envs(self) -> dict[str, LockedEnv]:
+        return {MAIN: self.main} | dict(sorted(self.envs.items()))
+
+    def files(self) -> list[LockedFile]:
+        """Every file that a build needs, each once."""
+        found: list[LockedFile] = [*self.debian.packages, self.installer, *self.conda]
+        for env in self.all_envs.values():
+            found += [*env.conda, *env.pip, *(tool for p in env.pip for tool in p.build_requires)]
+        return list({file.sha256: file for file in found}.values())
+
+    def to_json(self) -> str:
+        """One package on each line, so that a diff has one line for each change."""
+        data = {"format": self.format} | self.model_dump(mode="json", exclude_defaults=True)
+        return "".join(_layout(data, "")) + "\n"
+
+
+def _layout(value: object, indent: str) -> Iterator[str]:
+    if isinstance(value, dict) and value and "sha256" not in value:
+        brackets, items = "{}", [(f"{json.dumps(key)}: ", item) for key, item in value.items()]
+    elif isinstance(value, list) and value and isinstance(value[0], dict):
+        brackets, items = "[]", [("", item) for item in value]
+    else:
+        yield json.dumps(value)
+        return
+    for index, (label, item) in enumerate(items):
+        yield f"{',' if index else brackets[0]}\n{indent}  {label}"
+        yield from _layout(item, indent + "  ")
+    yield f"\n{indent}{brackets[1]}"

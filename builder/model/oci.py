@@ -1,0 +1,101 @@
+"""A sealed image, as OCI descriptors and documents."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from builder.model.platform import Platform
+
+MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
+INDEX_TYPE = "application/vnd.oci.image.index.v1+json"
+CONFIG_TYPE = "application/vnd.oci.image.config.v1+json"
+LAYER_TYPE = "application/vnd.oci.image.layer.v1.tar+{}"
+
+# A pushed image says which stage made each layer, so that `--cache-from` can take them back.
+_NAME, _STAGE, _KEY = (f"dev.imagebuild.{word}" for word in ("layer", "stage", "key"))
+
+
+def digest_of(data: bytes) -> str:
+    return f"sha256:{hashlib.sha256(data).hexdigest()}"
+
+
+def canonical_json(value: object) -> bytes:
+    return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    stage: str
+    key: str
+    """The hash of all that its stage was built from."""
+    diff_id: str
+    digest: str
+    size: int
+    compression: str
+
+    def descriptor(self) -> dict[str, Any]:
+        return {
+            "mediaType": LAYER_TYPE.format(self.compression),
+            "digest": self.digest,
+            "size": self.size,
+            "annotations": {_NAME: self.name, _STAGE: self.stage, _KEY: self.key},
+        }
+
+
+def layers_of(manifest: dict[str, Any], config: dict[str, Any]) -> list[Layer]:
+    """The layers of an image that imagebuild sealed; none for another image."""
+    return [
+        Layer(
+            notes[_NAME],
+            notes[_STAGE],
+            notes[_KEY],
+            diff_id,
+            layer["digest"],
+            layer["size"],
+            layer["mediaType"].rpartition("+")[2],
+        )
+        for layer, diff_id in zip(manifest["layers"], config["rootfs"]["diff_ids"], strict=True)
+        if _KEY in (notes := layer.get("annotations", {}))
+    ]
+
+
+@dataclass(frozen=True)
+class Image:
+    """Its layers' blobs are in the cache."""
+
+    platform: Platform
+    config: bytes
+    layers: tuple[Layer, ...]
+
+    @property
+    def id(self) -> str:
+        return digest_of(self.config)
+
+    @property
+    def manifest(self) -> bytes:
+        return canonical_json(
+            {
+                "schemaVersion": 2,
+                "mediaType": MANIFEST_TYPE,
+                "config": {"mediaType": CONFIG_TYPE, "digest": self.id, "size": len(self.config)},
+                "layers": [layer.descriptor() for layer in self.layers],
+            }
+        )
+
+    @property
+    def digest(self) -> str:
+        return digest_of(self.manifest)
+
+    def descriptor(self) -> dict[str, Any]:
+        return {
+            "mediaType": MANIFEST_TYPE,
+            "digest": self.digest,
+            "size": len(self.manifest),
+            "platform": {"os": "linux", "architecture": self.platform.arch},
+        }
+
+
+def index_of(descriptors: list[dict[str, Any]]) -> bytes:
+    return canonical_json({"schemaVersion": 2, "mediaType": INDEX_TYPE, "manifests": descriptors})

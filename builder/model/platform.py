@@ -1,0 +1,34 @@
+"""The platforms that an image can have, and each tool's name for them."""
+
+import platform
+from enum import StrEnum
+from typing import Self
+
+
+class Platform(StrEnum):
+    AMD64 = "linux/amd64"
+    ARM64 = "linux/arm64"
+
+    @classmethod
+    def of_machine(cls, machine: str | None = None) -> Self:
+        """The platform for a `uname -m`; by default this machine's."""
+        arm = (machine or platform.machine()).lower() in ("aarch64", "arm64")
+        return cls("linux/arm64" if arm else "linux/amd64")
+
+    @property
+    def arch(self) -> str:
+        """As OCI and Debian say it."""
+        return self.removeprefix("linux/")
+
+    @property
+    def machine(self) -> str:
+        """As the kernel and wheels say it."""
+        return "x86_64" if self is Platform.AMD64 else "aarch64"
+
+    @property
+    def conda_subdir(self) -> str:
+        return "linux-64" if self is Platform.AMD64 else "linux-aarch64"
+
+    @property
+    def folder(self) -> str:
+        return f"linux-{self.arch}"

@@ -1,0 +1,211 @@
+"""The spec as people write it. The JSON Schema and the reference page are made from this model."""
+
+import re
+from datetime import date
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, Strict
+from pydantic_core import PydanticCustomError
+
+from builder.model.layout import HOME, MAIN
+from builder.model.platform import Platform
+
+SAFE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
+VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+def _refuse(cause: str, remedy: str) -> PydanticCustomError:
+    return PydanticCustomError("refused", "{cause}", {"cause": cause, "remedy": remedy})
+
+
+def _matching(pattern: str | re.Pattern[str], what: str, remedy: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise _refuse(f"{value!r} is not {what}", remedy)
+        return value
+
+    return AfterValidator(check)
+
+
+def _unreserved(name: str) -> str:
+    if name in (MAIN, "base", "root"):
+        raise _refuse(f"the env name {name!r} is reserved", "Choose another name.")
+    return name
+
+
+def _address(value: str) -> str:
+    # The value is never repeated in a message: it may hold a password.
+    if "@" in value:
+        raise _refuse(
+            "this address holds a user name or password, which anyone with the image could read",
+            "Leave it out here. At run time, set the whole address (PIP_INDEX_URL and UV_DEFAULT_INDEX, "
+            "or http_proxy and https_proxy) from a Kubernetes Secret, or mount a ~/.netrc.",
+        )
+    try:
+        parts = urlsplit(value)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid or re.search(r"[\s\0]", value):
+        raise _refuse("this is not an http or https address", 'Write it as "http://host:port/path".')
+    return value
+
+
+def version_range(text: str) -> SpecifierSet:
+    """ "2.44.1" is exact, "2.44" is any 2.44.x, and ">=2.50" is what it says."""
+    text = text.strip()
+    if text[:1].isdigit():
+        return SpecifierSet(f"=={text}.*" if re.fullmatch(r"\d+(\.\d+)?", text) else f"=={text}")
+    return SpecifierSet(text)
+
+
+def _version_or_range(value: str) -> str:
+    try:
+        version_range(value)
+    except InvalidSpecifier:
+        raise _refuse(f"{value!r} is no version or range", 'Write "2.44.1" or ">=2.50".') from None
+    return value
+
+
+Text = Annotated[str, _matching(r"[^\0]*", "text: it holds a NUL", "Remove that character.")]
+Word = Annotated[str, _matching(r"[^\s,\0]+", "a single host name or range", "Give one in each string.")]
+Address = Annotated[str, AfterValidator(_address)]
+VersionRange = Annotated[str, AfterValidator(_version_or_range)]
+ImagePath = Annotated[
+    str,
+    _matching(
+        r"(?!.*/\.\.(/|$))/[^\x00-\x1f]*",
+        "an absolute path on one line, without '..'",
+        f'Write it in full, such as "{HOME}/app".',
+    ),
+]
+EnvName = Annotated[
+    str,
+    _matching(SAFE_NAME, "a safe env name", "Use up to 64 letters, digits, '.', '_' and '-'."),
+    AfterValidator(_unreserved),
+]
+VariableName = Annotated[str, _matching(VARIABLE_NAME, "a variable name", "Use letters, digits and '_'.")]
+AptPackage = Annotated[
+    str,
+    _matching(
+        r"[a-z0-9][a-z0-9+.-]+(=[A-Za-z0-9.+:~-]+)?",
+        "a Debian package name",
+        'Give one package in each string, such as "git".',
+    ),
+]
+PythonVersion = Annotated[
+    str, _matching(r"3\.\d+(\.\d+)?", "a Python 3 version", 'Write "3.11", or an exact "3.11.9".')
+]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        strict=True,
+        alias_generator=lambda name: name.rstrip("_").replace("_", "-"),
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+
+
+class Base(Table):
+    debian: Literal["bookworm", "trixie"] = "bookworm"
+    """The Debian release, assembled from locked .deb files."""
+
+
+class Ray(Table):
+    version: VersionRange
+    """A version, such as "2.44.1", or a range, such as ">=2.50". At least 2.9."""
+    extras: list[str] = ["default"]
+    """Ray's extras, such as "serve" and "client"."""
+    allow: list[str] = []
+    """Ids of known incompatibilities to let through."""
+
+
+class Torch(Table):
+    version: VersionRange
+    """A version, such as "2.9.1", or a range."""
+    cuda: str
+    """The CUDA version of the build, such as "12.8", or "cpu"."""
+
+
+class Environment(Table):
+    pip: list[str] = []
+    """pip requirements."""
+    pip_files: list[Text] = []
+    """Requirements files."""
+    constraints: list[str] = []
+    """Limits on versions, which install nothing."""
+    conda: list[str] = []
+    """conda-forge packages."""
+
+
+class Packages(Environment):
+    apt: list[AptPackage] = []
+    """Debian packages."""
+
+
+class BakedEnv(Environment):
+    file: Text | None = None
+    """A conda environment.yml; its pip list and its variables count too."""
+
+
+class Runtime(Table):
+    env: dict[VariableName, Text] = {}
+    """Environment variables."""
+    workdir: ImagePath = HOME
+    """The working directory."""
+    python_path: list[ImagePath] = []
+    """Folders that are importable in every env."""
+    pip_index: Address | None = None
+    """The index for `runtime_env` installs, by pip and by uv."""
+    pip_trusted_hosts: list[Word] = []
+    """Hosts that pip and uv may reach without valid TLS."""
+    proxy: Address | None = None
+    """The proxy for outbound requests. Ray's own traffic is kept off it."""
+    no_proxy: list[Word] = []
+    """More hosts, domains and ranges to keep off the proxy."""
+    ca_certificates: list[Text] = []
+    """PEM files of certificate authorities to trust."""
+
+
+class Copy(Table):
+    from_: Text
+    """A file, or a folder whose .dockerignore is honoured."""
+    to: ImagePath
+    """Where it goes. A file goes into `to` when that ends in a slash."""
+
+
+class Run(Table):
+    command: Text
+    """A bash command, run as root with no network, after the packages and copies."""
+
+
+class Spec(Table):
+    """A container image for a Ray cluster. Paths are relative to the file that they are written in."""
+
+    extends: Text | None = None
+    """Another spec to start from. Tables merge and lists append."""
+    python: PythonVersion
+    """Python from conda-forge: "3.11", or an exact "3.11.9"."""
+    platforms: list[Annotated[Platform, Strict(False)]] = []
+    """The platforms to lock; by default this machine's."""
+    as_of: date | None = None
+    """Leave out pip and conda releases after this day."""
+    default: bool = True
+    """If false, the image is taken only when named, or with --all."""
+    base: Base = Field(default_factory=Base)
+    ray: Ray
+    torch: Torch | None = None
+    packages: Packages = Field(default_factory=Packages)
+    """The main environment, whose `python` and `ray` are on PATH."""
+    envs: dict[EnvName, BakedEnv] = {}
+    """Baked conda envs, for `runtime_env={"conda": NAME}`."""
+    runtime: Runtime = Field(default_factory=Runtime)
+    """What the running cluster gets."""
+    copy_: list[Copy] = []
+    # Each command is a layer, and layers have a budget.
+    run: list[Run] = Field(default=[], max_length=12)

@@ -1,0 +1,31 @@
+"""One image for one platform, with a current lock: what every stage after `lock` works on."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from builder.model.definition import Definition
+from builder.model.lock import Lock
+from builder.model.platform import Platform
+
+
+@dataclass(frozen=True)
+class Target:
+    definition: Definition
+    lock: Lock
+    build_dir: Path
+
+    @property
+    def name(self) -> str:
+        return self.definition.name
+
+    @property
+    def platform(self) -> Platform:
+        return self.lock.platform
+
+    def tag(self, native: Platform) -> str:
+        """An engine keeps one platform under a tag, so an emulated one gets a tag of its own."""
+        suffix = "" if self.platform is native else f"-{self.platform.arch}"
+        return f"imagebuild/{self.name}:latest{suffix}"
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.platform})"

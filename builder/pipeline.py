@@ -1,0 +1,165 @@
+"""The Python API: one function for each command.
+
+Each stage is imported by the function that runs it, so that a command loads only its own libraries.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from builder.errors import Origin, RefusedError, SurroundingsError
+from builder.model.platform import Platform
+from builder.model.target import Target
+from builder.progress import log
+from builder.stages.project import Project, Selection
+
+if TYPE_CHECKING:
+    from builder.model.building import BuildOptions, BuildReport, FetchReport, PushReport
+    from builder.model.checks import ImageReport, VerifyOptions
+    from builder.model.definition import Definition
+    from builder.model.locking import LockOptions, LockReport
+    from builder.model.manifests import Change, CheckOptions, ClientReport, Finding, PinOptions
+    from builder.stages.doctor import Diagnosis
+
+
+def init(project: Project, name: str) -> Path:
+    """Write a starter spec."""
+    from builder.stages.starter import write_starter
+
+    return write_starter(project, name)
+
+
+def lock(project: Project, selection: Selection, options: LockOptions) -> list[LockReport]:
+    """Solve what changed and write the locks."""
+    from builder.stages.lock.solve import lock_image
+
+    return [lock_image(project, *chosen, options) for chosen in project.select(selection)]
+
+
+def render(project: Project, selection: Selection, *, locked: bool = False) -> list[Target]:
+    """Write each Dockerfile into its target's `build_dir`."""
+    from builder.stages.render.dockerfile import write_dockerfile
+
+    targets = [_target(project, *chosen, locked=locked) for chosen in project.select(selection)]
+    for target in targets:
+        write_dockerfile(target)
+    return targets
+
+
+def fetch(project: Project, selection: Selection) -> list[FetchReport]:
+    """Download the locked files, and complete the context for a plain `docker build`."""
+    from builder.model.building import FetchReport
+    from builder.stages.fetch import fetch_files
+    from builder.stages.render.context import write_context
+
+    reports = []
+    for target in render(project, selection):
+        files = target.lock.files()
+        downloaded = fetch_files(project, files)
+        write_context(target, project.cache)
+        reports.append(FetchReport(target.name, target.platform, len(files), downloaded, target.build_dir))
+    return reports
+
+
+def build(project: Project, selection: Selection, options: BuildOptions) -> list[BuildReport]:
+    """Build each image for the platforms that the engine can run."""
+    from builder.stages.build.image import build_image
+    from builder.stages.render.dockerfile import write_dockerfile
+
+    reports = []
+    for chosen in _runnable(project, selection):
+        target = _target(project, *chosen, locked=options.locked or options.offline)
+        write_dockerfile(target)
+        reports.append(build_image(project, target, options))
+    return reports
+
+
+def verify(project: Project, selection: Selection, options: VerifyOptions) -> list[ImageReport]:
+    """Run the checks in the built images, or in `options.image`."""
+    from builder.stages.build.image import loaded_tag
+    from builder.stages.verify.suite import verify_image
+
+    if options.image and not selection.names:
+        return [verify_image(options.image, None, options)]
+    targets = [_target(project, *chosen, locked=True) for chosen in _runnable(project, selection)]
+    return [verify_image(options.image or loaded_tag(project, target), target, options) for target in targets]
+
+
+def push(project: Project, name: str, repository: str, platforms: Sequence[Platform] = ()) -> PushReport:
+    """Push what `build` made; several platforms go under one index."""
+    from builder.stages.build.image import built_image
+    from builder.stages.publish import push_images
+
+    chosen = project.select(Selection([name], platforms=platforms))
+    images = [built_image(project, _target(project, *each, locked=True)) for each in chosen]
+    return push_images(project.cache, name, images, repository)
+
+
+def pin(project: Project, options: PinOptions, name: str | None = None) -> list[Change]:
+    """Write an image reference into manifests; with a name, that image's Ray version too."""
+    from builder.stages.manifests.pin import pin_manifests
+
+    return pin_manifests(options, _locked_targets(project, name) if name else [])
+
+
+def check(project: Project, name: str, options: CheckOptions) -> list[Finding]:
+    """Compare manifests with an image's lock."""
+    from builder.stages.manifests.check import check_manifests
+
+    return check_manifests(options, _locked_targets(project, name))
+
+
+def check_client(project: Project, name: str, address: str | None = None) -> ClientReport:
+    """Compare this machine's Python, Ray and proxy settings with what the image needs of a client."""
+    from builder.stages.client import compare_client
+
+    return compare_client(_locked_targets(project, name), address)
+
+
+def doctor(project: Project) -> list[Diagnosis]:
+    """Try everything that imagebuild needs from this machine."""
+    from builder.stages.doctor import diagnose
+
+    return diagnose(project)
+
+
+def _target(project: Project, definition: Definition, platform: Platform, *, locked: bool) -> Target:
+    """The image with its current lock. A missing lock is made, unless `locked`; a stale one is refused."""
+    from builder.stages.lock.inputs import stale_parts
+
+    name, remedy = definition.name, f"Run imagebuild lock {definition.name}"
+    path = project.lock_path(name, platform)
+    if not path.exists() and not locked:
+        from builder.model.locking import LockOptions
+
+        log.info("%s has no lock for %s yet, so it is locked first", name, platform)
+        lock(project, Selection([name], platforms=[platform]), LockOptions())
+    if (found := project.read_lock(name, platform)) is None:
+        raise RefusedError(f"there is no lock for {platform}", remedy, Origin(definition.path))
+    if stale := stale_parts(definition, found):
+        raise RefusedError(f"the lock is stale: the spec changed ({', '.join(stale)})", remedy, Origin(path))
+    return Target(definition, found, project.build_dir(name, platform))
+
+
+def _locked_targets(project: Project, name: str) -> list[Target]:
+    return [_target(project, *chosen, locked=True) for chosen in project.select(Selection([name]))]
+
+
+def _runnable(project: Project, selection: Selection) -> list[tuple[Definition, Platform]]:
+    from builder.adapters.engine import connect
+
+    chosen = project.select(selection)
+    engine = connect()
+    foreign = {platform for platform in {platform for _, platform in chosen} if not engine.can_run(platform)}
+    runnable = [(definition, platform) for definition, platform in chosen if platform not in foreign]
+    if foreign and (selection.platforms or not runnable):
+        raise SurroundingsError(
+            f"the engine runs {engine.platform} and cannot emulate {min(foreign)}",
+            "Use an engine of that architecture, or install QEMU emulation (Debian's qemu-user-static).",
+        )
+    for definition, platform in chosen:
+        if platform in foreign:
+            log.warning("left out %s (%s): the engine cannot run that platform", definition.name, platform)
+    return runnable

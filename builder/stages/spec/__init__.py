@@ -1,0 +1,1 @@
+"""Reading a spec, and the files that it names."""

@@ -1,0 +1,78 @@
+"""Pydantic's findings, said in the spec's own words."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from builder.adapters.files import read_text
+from builder.errors import InputError, Origin, nearest
+from builder.model.definition import KeyPath
+from builder.model.spec import Spec
+
+_EXPECTED = {
+    "string_type": ("text", "Write it in quotes."),
+    "list_type": ("a list", "Write it in square brackets; a list of tables is written [[{key}]]."),
+    "bool_type": ("true or false", "Write it without quotes."),
+    "date_type": ("a date", "Write it without quotes or a time: {key} = 2025-05-25"),
+    "dict_type": ("a table", "Write it as [{name}], with its keys below."),
+    "model_type": ("a table", "Write it as [{name}], with its keys below."),
+}
+_EXAMPLES = {
+    "python": 'python = "3.11" at the top',
+    "ray": '[ray] with version = "2.44.1"',
+    "cuda": 'cuda = "12.8" or cuda = "cpu"',
+}
+
+
+def explain(error: ValidationError, origins: Mapping[KeyPath, Origin], path: Path) -> InputError:
+    # A misspelt key also leaves the right one missing; the spelling is the real cause.
+    finding = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+    keys = place = tuple(key for key in finding["loc"] if key != "[key]")
+    while place and place not in origins:
+        place = place[:-1]
+    origin = origins.get(place, Origin(path, 1))
+    return InputError(*_cause_and_remedy(finding, keys, origin), origin)
+
+
+def _cause_and_remedy(finding: ErrorDetails, keys: KeyPath, origin: Origin) -> tuple[str, str]:
+    words = [key for key in keys if isinstance(key, str)]
+    name, key, kind, value = ".".join(words), words[-1], finding["type"], finding["input"]
+    if kind == "refused":
+        return f"{name}: {finding['ctx']['cause']}", finding["ctx"]["remedy"]
+    if kind == "extra_forbidden":
+        known = _keys_of(keys[:-1])
+        if key not in known and key in _keys_of(()):
+            return f"unknown key {name}", f"Move {key} to the top of the file, above every [table]."
+        return f"unknown key {name}", nearest(key, known)
+    if kind == "missing":
+        return f"{name} is missing", f"Add {_EXAMPLES.get(key, key)}."
+    if kind == "string_type" and isinstance(value, float):
+        # Only the file knows whether 3.1 was written as 3.10.
+        line = read_text(origin.file).split("\n")[(origin.line or 1) - 1]
+        written = next((n for n in re.findall(r"\d+\.\d+", line) if float(n) == value), str(value))
+        return f"{key} = {written} is the number {value} in TOML", f'Write it in quotes: {key} = "{written}"'
+    if kind in _EXPECTED:
+        expected, remedy = _EXPECTED[kind]
+        return f"{name} must be {expected}", remedy.format(key=key, name=name)
+    if kind in ("enum", "literal_error"):
+        return f"{name} cannot be {value!r}", f"Use {finding['ctx']['expected']}."
+    return f"{name}: {finding['msg']}", "Correct it as the message says."
+
+
+def _keys_of(table: KeyPath) -> list[str]:
+    schema = Spec.model_json_schema()
+
+    def resolved(node: dict[str, Any]) -> dict[str, Any]:
+        node = node.get("anyOf", [node])[0]
+        return dict(schema["$defs"][node["$ref"].rpartition("/")[2]]) if "$ref" in node else node
+
+    node = schema
+    for key in table:
+        node = resolved(
+            node.get("properties", {}).get(key) or node.get("items") or node["additionalProperties"]
+        )
+    return list(node["properties"])

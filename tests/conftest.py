@@ -1,0 +1,77 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from builder.model.platform import Platform
+
+REPOSITORY = Path(__file__).parent.parent
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@dataclass
+class Result:
+    code: int
+    stdout: str
+    stderr: str
+
+    @property
+    def json(self):
+        return json.loads(self.stdout)
+
+    def ok(self):
+        assert self.code == 0, self.stdout + self.stderr
+        return self
+
+
+def run_imagebuild(project, *arguments, env=None, stdin=None, wrapper=()):
+    """The real command in a process of its own. Whatever it is given, it never shows a traceback."""
+    done = subprocess.run(
+        [*wrapper, sys.executable, "-m", "builder", *map(str, arguments)],
+        cwd=project,
+        env=os.environ | {name: str(value) for name, value in (env or {}).items()},
+        input=stdin or "",
+        capture_output=True,
+        text=True,
+    )
+    assert f'File "{REPOSITORY}/builder/cli' not in done.stderr, done.stderr
+    return Result(done.returncode, done.stdout, done.stderr)
+
+
+@pytest.fixture(scope="session")
+def imagebuild():
+    return run_imagebuild
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """Real files from public repositories, which are kept outside this one."""
+    folder = Path(os.environ.get("IMAGEBUILD_TEST_CORPUS") or REPOSITORY.parent / "shared" / "corpus")
+    if not folder.is_dir():
+        pytest.skip("there is no corpus; set IMAGEBUILD_TEST_CORPUS")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def serve_project(tmp_path_factory):
+    """A copy of this repository's images, with a lock of `ray-serve` whose files can all be had today."""
+    project = tmp_path_factory.mktemp("serve")
+    for folder in ("images", "lockfiles"):
+        shutil.copytree(REPOSITORY / folder, project / folder)
+    run_imagebuild(project, "lock", "ray-serve", "--repair", "--platform", Platform.of_machine()).ok()
+    return project
+
+
+@pytest.fixture(scope="session")
+def serve_image(serve_project):
+    """`build`'s JSON for `ray-serve`, which is built once for all tests."""
+    built = run_imagebuild(serve_project, "build", "ray-serve", "--platform", Platform.of_machine(), "--json")
+    return built.ok().json["images"][0]
