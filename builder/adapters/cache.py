@@ -1,12 +1,13 @@
 """The cache on disk. All of it can be made again, and several processes may share it."""
 
+import fcntl
 import hashlib
 import json
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -92,6 +93,19 @@ class Cache:
     def exclusive(self, name: str) -> FileLock:
         """A lock between processes, which the system frees when its holder dies."""
         return FileLock(self.folder("locks") / name)
+
+    def in_use(self) -> AbstractContextManager[None]:
+        """Held by any number of builds, to keep `alone` waiting."""
+        return self._hold(fcntl.LOCK_SH)
+
+    def alone(self) -> AbstractContextManager[None]:
+        return self._hold(fcntl.LOCK_EX)
+
+    @contextmanager
+    def _hold(self, mode: int) -> Iterator[None]:
+        with (self.folder("locks") / "cache").open("a") as file:
+            fcntl.flock(file, mode)
+            yield
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:

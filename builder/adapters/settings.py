@@ -18,6 +18,7 @@ class Settings:
     pip_mirror: str | None = field(default=None, repr=False)
     conda_mirror: str | None = field(default=None, repr=False)
     debian_mirror: str | None = field(default=None, repr=False)
+    torch_mirror: str | None = field(default=None, repr=False)
 
 
 def config_path() -> Path:
