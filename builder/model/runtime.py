@@ -1,22 +1,80 @@
 """The variables and settings files that a running cluster gets."""
 
-from builder.model.layout import CONDA_PREFIX, HOME, MAIN_PREFIX
+from builder.model.layout import CA_BUNDLE, CONDA_PREFIX, HOME, MAIN_PREFIX, site_packages
 from builder.model.spec import Runtime
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
+# Clients match a host as it is spelled, and only some read ranges, so loopback stands in every form.
+# There is no IPv6 range, because httpx cannot start with one in the list.
+NO_PROXY = (
+    *("localhost", "127.0.0.1", "::1", "0.0.0.0", "127.0.0.0/8"),
+    *(".svc", ".cluster.local"),
+    *("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10"),
+)
+
+# Each of these clients brings a bundle of its own, and has to be pointed at the system's.
+_CA_VARIABLES = (
+    "SSL_CERT_FILE",  # Python, httpx and uv
+    "REQUESTS_CA_BUNDLE",
+    "PIP_CERT",
+    "CONDA_SSL_VERIFY",
+    "CURL_CA_BUNDLE",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+)
+
+_NODE_ADDRESS_HOOK = '''\
+"""Keeps the Ray Client server's calls to its own node off the proxy.
+
+That server reaches the runtime env agent with urllib, which reads no ranges in no_proxy, at an
+address that is unknown until the node starts. Every other process is left as it is.
+"""
+
+import os
+import sys
+
+for argument in getattr(sys, "argv", ()):
+    if argument.startswith("--runtime-env-agent-address="):
+        address = argument.partition("://")[2].rpartition(":")[0]
+        for name in ("no_proxy", "NO_PROXY"):
+            if os.environ.get(name) != "*":
+                os.environ[name] = os.environ.get(name, "") + "," + address
+'''
+
 
 def environment(runtime: Runtime) -> dict[str, str]:
     """The image's ENV. The spec's own variables win."""
-    return {
+    variables = {
         "PATH": f"{MAIN_PREFIX}/bin:{CONDA_PREFIX}/condabin:{_SYSTEM_PATH}",
         "HOME": HOME,
         "LANG": "C.UTF-8",
         # Without it, Ray 2.44 tests a conda env with `source activate` under dash, and refuses it.
         "RAY_CONDA_HOME": CONDA_PREFIX,
-    } | runtime.env
+    }
+    # uv reads none of pip's settings.
+    if runtime.pip_index:
+        variables |= dict.fromkeys(("PIP_INDEX_URL", "UV_DEFAULT_INDEX"), runtime.pip_index)
+    if hosts := " ".join(runtime.pip_trusted_hosts):
+        variables |= dict.fromkeys(("PIP_TRUSTED_HOST", "UV_INSECURE_HOST"), hosts)
+    if runtime.ca_certificates:
+        variables |= dict.fromkeys(_CA_VARIABLES, CA_BUNDLE)
+    if runtime.proxy:
+        variables |= dict.fromkeys(("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"), runtime.proxy)
+    if _expects_proxy(runtime):
+        exempt = ",".join(dict.fromkeys((*NO_PROXY, *runtime.no_proxy)))
+        variables |= dict.fromkeys(("no_proxy", "NO_PROXY"), exempt)
+    return variables | runtime.env
 
 
-def settings_files(runtime: Runtime) -> dict[str, str]:
-    """Text files for the image, by absolute path."""
-    return {}
+def settings_files(runtime: Runtime, python: str) -> dict[str, str]:
+    """Text files for an image with that version of Python, by absolute path."""
+    if not _expects_proxy(runtime):
+        return {}
+    module = "imagebuild_no_proxy"
+    stem = f"{MAIN_PREFIX}/{site_packages(python)}/{module}"
+    return {f"{stem}.py": _NODE_ADDRESS_HOOK, f"{stem}.pth": f"import {module}\n"}
+
+
+def _expects_proxy(runtime: Runtime) -> bool:
+    """`no-proxy` alone prepares the image for a proxy that the pod names at run time."""
+    return bool(runtime.proxy or runtime.no_proxy)
