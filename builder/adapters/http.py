@@ -1,0 +1,164 @@
+"""HTTP with this machine's CA, proxy and .netrc settings, retried while there is hope."""
+
+import errno
+import itertools
+import os
+import random
+import socket
+import ssl
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import requests
+import urllib3
+
+from builder.adapters.process import redact
+from builder.errors import InputError, SurroundingsError
+from builder.progress import log
+
+T = TypeVar("T")
+
+ATTEMPTS = 6
+FIRST_PAUSE_SECONDS = 0.25
+LONGEST_PAUSE_SECONDS = 60
+# To connect, and between two reads. A caching mirror may be silent while it fetches a large file.
+TIMEOUT_SECONDS = (15, 180)
+
+_CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "PIP_CERT")
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
+_HARMLESS_VARIABLES = ("PATH", "HOME", "TMPDIR", "NETRC", "LD_LIBRARY_PATH", "SSL_CERT_DIR")
+
+_per_thread = threading.local()
+
+
+class TryAgainError(Exception):
+    """A failure that another attempt may not meet."""
+
+    def __init__(self, reason: str, pause: float | None = None) -> None:
+        super().__init__(reason)
+        self.pause = pause
+
+
+def shown_url(url: str) -> str:
+    """An address without its password, or its query, where a signed link keeps its secret."""
+    return redact(url).partition("?")[0]
+
+
+def ca_bundle() -> str:
+    """The certificates to trust: those that a variable names, else the system's, else certifi's."""
+    for name in _CA_VARIABLES:
+        if path := os.environ.get(name):
+            if not os.path.exists(path):
+                raise InputError(f"{name} names {path}, which does not exist", "Correct it, or unset it.")
+            return path
+    return ssl.get_default_verify_paths().cafile or requests.utils.DEFAULT_CA_BUNDLE_PATH
+
+
+def tool_environment() -> dict[str, str]:
+    """For a solver: it reaches the network as we do, but no setting of the host can change its answer."""
+    env = {name: os.environ[name] for name in _HARMLESS_VARIABLES if name in os.environ}
+    for name in _PROXY_VARIABLES:
+        # apt reads only the lower-case names.
+        if value := os.environ.get(name) or os.environ.get(name.upper()):
+            env[name] = env[name.upper()] = value
+    env |= dict.fromkeys((*_CA_VARIABLES, "CONDA_SSL_VERIFY", "MAMBA_SSL_VERIFY"), ca_bundle())
+    no_config_files = {"PIP_CONFIG_FILE": os.devnull, "UV_NO_CONFIG": "1", "MAMBA_NO_RC": "true"}
+    return env | no_config_files | {"LC_ALL": "C.UTF-8", "NO_COLOR": "1"}
+
+
+def request(method: str, url: str, **options: Any) -> requests.Response:
+    """`send`, retried. `options` are those of requests."""
+    return retrying(url, lambda: send(method, url, **options))
+
+
+def send(method: str, url: str, **options: Any) -> requests.Response:
+    """One attempt, for use inside `retrying`. Any status but 408, 429 and 5xx is the caller's to judge."""
+    if not hasattr(_per_thread, "session"):
+        _per_thread.session = requests.Session()
+        _per_thread.session.headers["User-Agent"] = "imagebuild"
+    session: requests.Session = _per_thread.session
+    if "@" in urlsplit(url).netloc:
+        # Left to itself, requests would prefer .netrc to the address.
+        options.setdefault("auth", requests.utils.get_auth_from_url(url))
+    response = session.request(method, url, **{"timeout": TIMEOUT_SECONDS, "verify": ca_bundle()} | options)
+    if response.status_code in (408, 429) or response.status_code >= 500:
+        response.close()
+        raise TryAgainError(f"it answers {response.status_code} {response.reason}", _retry_after(response))
+    return response
+
+
+def expect_success(response: requests.Response) -> requests.Response:
+    if response.ok:
+        return response
+    response.close()
+    remedy = {
+        401: "Put the login in ~/.netrc, or in the mirror's address.",
+        403: "Check the login in ~/.netrc or in the mirror's address, and what the proxy lets through.",
+        407: "Put the proxy's login in its address, in http_proxy and https_proxy.",
+    }.get(response.status_code, "Check the mirror's address; imagebuild doctor shows which is used.")
+    cause = f"{shown_url(response.url)} answers {response.status_code} {response.reason}"
+    raise SurroundingsError(cause, remedy)
+
+
+def retrying(url: str, attempt: Callable[[], T], *, attempts: int = ATTEMPTS) -> T:
+    """Repeat an exchange with `url` after a busy answer or a cut connection, each time after longer."""
+    for number in itertools.count(1):
+        try:
+            return attempt()
+        except (TryAgainError, requests.RequestException, urllib3.exceptions.HTTPError) as error:
+            reason, remedy, worth = _judge(error)
+            if number >= min(worth, attempts):
+                raise SurroundingsError(f"cannot reach {shown_url(url)}: {reason}", remedy) from None
+            asked = error.pause if isinstance(error, TryAgainError) else None
+            # The jitter keeps parallel downloads from coming back all at once.
+            backed_off = FIRST_PAUSE_SECONDS * 2 ** (number - 1) * random.uniform(1, 1.5)
+            pause = backed_off if asked is None else min(max(asked, 0), LONGEST_PAUSE_SECONDS)
+            log.debug("%s: %s; trying again in %.1f s", shown_url(url), reason, pause)
+            time.sleep(pause)
+    raise AssertionError
+
+
+def _judge(error: Exception) -> tuple[str, str, int]:
+    """The reason, the remedy, and how many attempts such a failure is worth."""
+    check_network = "Check the network and the proxy variables; imagebuild doctor tries each source."
+    if isinstance(error, TryAgainError):
+        return str(error), "Try again later.", ATTEMPTS
+    if isinstance(error, ValueError):
+        return "the address is malformed", "Write it in full, from https:// on.", 1
+    if isinstance(error, requests.exceptions.ProxyError):
+        return "the proxy cannot be reached, or refuses", "Check http_proxy, https_proxy and no_proxy.", 2
+    for cause in _causes(error):
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            remedy = "If a private CA signed it, point SSL_CERT_FILE at a bundle that holds that CA."
+            return f"its certificate is not trusted ({cause.verify_message})", remedy, 1
+        if isinstance(cause, socket.gaierror):
+            return "its host name is not found", check_network, 2
+        if isinstance(cause, OSError) and cause.errno in _NOBODY_THERE:
+            return os.strerror(cause.errno).lower(), check_network, 2
+    if isinstance(error, requests.Timeout):
+        return "it does not answer in time", check_network, 2
+    if isinstance(error, requests.exceptions.SSLError):
+        return "the TLS connection failed", "Check that it serves HTTPS. " + check_network, 3
+    return "the connection was cut", check_network, ATTEMPTS
+
+
+_NOBODY_THERE = (errno.ECONNREFUSED, errno.ENETUNREACH, errno.EHOSTUNREACH)
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _retry_after(response: requests.Response) -> float | None:
+    """The header holds seconds or a date."""
+    value = response.headers.get("Retry-After", "")
+    with suppress(ValueError):
+        return int(value) if value.isdigit() else parsedate_to_datetime(value).timestamp() - time.time()
+    return None

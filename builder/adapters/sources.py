@@ -1,0 +1,116 @@
+"""Where each source that a lock names is to be found from this machine.
+
+No address is written here: it comes from the user's settings, from the settings of the source's own
+client, or from that client's default. Addresses have no slash at the end, and may hold a login.
+"""
+
+import configparser
+import os
+import re
+import sys
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from builder.adapters.cache import Cache
+from builder.adapters.http import tool_environment
+from builder.adapters.process import run
+from builder.adapters.settings import Settings
+from builder.errors import InputError, Origin, SurroundingsError
+
+PYPI = "pypi"
+TORCH_PREFIX = "pytorch-"
+
+
+class Sources:
+    def __init__(self, settings: Settings, cache: Cache) -> None:
+        self._settings, self._cache = settings, cache
+
+    def pip_index(self, source: str) -> str:
+        """The simple index of `pypi`, or of one of PyTorch's builds, such as `pytorch-cu128`."""
+        if source == PYPI:
+            return self._pypi.rstrip("/")
+        if source.startswith(TORCH_PREFIX):
+            return f"{self._torch.rstrip('/')}/{source.removeprefix(TORCH_PREFIX)}"
+        raise InputError(f"the lock names an unknown pip source, {source}", "Run imagebuild lock --upgrade")
+
+    def conda_channel(self, source: str) -> str:
+        """A mirror serves each channel under its name, as conda's `channel_alias` does."""
+        if base := self._settings.conda_mirror:
+            return f"{base.rstrip('/').removesuffix(f'/{source}')}/{source}"
+        if mirrors := self._condarc.get("mirrored_channels", {}).get(source):
+            return str(mirrors[0]).rstrip("/")
+        if base := self._condarc.get("custom_channels", {}).get(source) or self._condarc.get("channel_alias"):
+            return f"{base.rstrip('/')}/{source}"
+        from rattler import Channel
+
+        return Channel(source).base_url.rstrip("/")
+
+    @cached_property
+    def _pypi(self) -> str:
+        if index := self._settings.pip_mirror or os.environ.get("PIP_INDEX_URL") or _pip_config_index():
+            return index
+        from pypi_simple import PYPI_SIMPLE_ENDPOINT
+
+        return PYPI_SIMPLE_ENDPOINT
+
+    @cached_property
+    def _torch(self) -> str:
+        return self._settings.torch_mirror or _torch_index_of_uv()
+
+    @cached_property
+    def _condarc(self) -> dict[str, Any]:
+        settings: dict[str, Any] = {}
+        for path in _condarc_files():
+            settings |= _read_condarc(path)
+        alias = os.environ.get("CONDA_CHANNEL_ALIAS") or os.environ.get("MAMBA_CHANNEL_ALIAS")
+        return settings | ({"channel_alias": alias} if alias else {})
+
+
+def _pip_config_index() -> str | None:
+    chosen = os.environ.get("PIP_CONFIG_FILE", "")
+    if chosen == os.devnull:
+        return None
+    system = [platformdirs.site_config_path("pip"), Path("/etc")]
+    user = [Path.home() / ".pip", Path.home() / ".config/pip", platformdirs.user_config_path("pip")]
+    folders = [*system, *([] if os.path.exists(chosen) else user), Path(sys.prefix)]
+    config = configparser.RawConfigParser(strict=False)
+    for path in [*(folder / "pip.conf" for folder in folders), Path(chosen)]:
+        try:
+            config.read(path, encoding="utf-8")
+        except (configparser.Error, UnicodeDecodeError):
+            raise InputError("pip's settings cannot be read", "Correct the file.", Origin(path)) from None
+    keys = [(section, key) for section in ("install", "global") for key in ("index-url", "index_url")]
+    return next((config.get(*key) for key in keys if config.has_option(*key)), None)
+
+
+def _condarc_files() -> list[Path]:
+    """From the weakest to the strongest."""
+    home = Path.home()
+    folders = [Path("/etc/conda"), home / ".config/conda", home / ".conda"]
+    paths = [folder / name for folder in folders for name in (".condarc", "condarc")]
+    paths += [home / ".condarc", home / ".mambarc"]
+    paths += [Path(os.environ[name]) for name in ("CONDARC", "MAMBARC") if name in os.environ]
+    return [path for path in paths if path.is_file()]
+
+
+def _read_condarc(path: Path) -> dict[str, Any]:
+    from ruamel.yaml import YAML, YAMLError
+
+    try:
+        return {key: value for key, value in dict(YAML(typ="safe").load(path) or {}).items() if value}
+    except (YAMLError, TypeError, ValueError):
+        raise InputError("conda's settings cannot be read", "Correct the file.", Origin(path)) from None
+
+
+def _torch_index_of_uv() -> str:
+    """uv knows where PyTorch's indexes are. Kept offline, it names the page that it would have read."""
+    from uv import find_uv_bin
+
+    flags = ["--torch-backend=cpu", "--offline", "--no-cache", "--verbose", f"--python={sys.executable}"]
+    asked = run([find_uv_bin(), "pip", "compile", "-", *flags], stdin="torch", env=tool_environment())
+    if found := re.search(r"(https://\S+)/cpu/torch/", asked.stderr):
+        return found[1]
+    raise SurroundingsError("uv does not tell where PyTorch's index is", "Set IMAGEBUILD_TORCH_MIRROR.")
