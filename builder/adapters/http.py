@@ -1,7 +1,6 @@
 """HTTP with this machine's CA, proxy and .netrc settings, retried while there is hope."""
 
 import errno
-import itertools
 import os
 import random
 import socket
@@ -92,6 +91,15 @@ def send(method: str, url: str, **options: Any) -> requests.Response:
     return response
 
 
+def exists(url: str) -> bool:
+    response = request("HEAD", url, allow_redirects=True)
+    if response.status_code in (403, 405):
+        # Some mirrors, and links signed for GET, refuse HEAD.
+        response = request("GET", url, stream=True)
+    with response:
+        return response.status_code not in (404, 410) and expect_success(response).ok
+
+
 def expect_success(response: requests.Response) -> requests.Response:
     if response.ok:
         return response
@@ -105,22 +113,26 @@ def expect_success(response: requests.Response) -> requests.Response:
     raise SurroundingsError(cause, remedy)
 
 
-def retrying(url: str, attempt: Callable[[], T], *, attempts: int = ATTEMPTS) -> T:
-    """Repeat an exchange with `url` after a busy answer or a cut connection, each time after longer."""
-    for number in itertools.count(1):
+def retrying(url: str, attempt: Callable[[], T], *, headway: Callable[[], int] = lambda: 0) -> T:
+    """Repeat an exchange with `url` after a busy answer or a cut connection, each time after longer.
+
+    Failures are counted anew whenever `headway` reaches a new height, so a large file survives many cuts.
+    """
+    failures, furthest = 0, headway()
+    while True:
         try:
             return attempt()
         except (TryAgainError, requests.RequestException, urllib3.exceptions.HTTPError) as error:
+            failures, furthest = (1, headway()) if headway() > furthest else (failures + 1, furthest)
             reason, remedy, worth = _judge(error)
-            if number >= min(worth, attempts):
+            if failures >= worth:
                 raise SurroundingsError(f"cannot reach {shown_url(url)}: {reason}", remedy) from None
             asked = error.pause if isinstance(error, TryAgainError) else None
             # The jitter keeps parallel downloads from coming back all at once.
-            backed_off = FIRST_PAUSE_SECONDS * 2 ** (number - 1) * random.uniform(1, 1.5)
+            backed_off = FIRST_PAUSE_SECONDS * 2 ** (failures - 1) * random.uniform(1, 1.5)
             pause = backed_off if asked is None else min(max(asked, 0), LONGEST_PAUSE_SECONDS)
             log.debug("%s: %s; trying again in %.1f s", shown_url(url), reason, pause)
             time.sleep(pause)
-    raise AssertionError
 
 
 def _judge(error: Exception) -> tuple[str, str, int]:

@@ -10,10 +10,12 @@ import re
 import sys
 from functools import cached_property
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 import platformdirs
 
+from builder.adapters import sources_debian as debian
 from builder.adapters.cache import Cache
 from builder.adapters.http import tool_environment
 from builder.adapters.process import run
@@ -23,10 +25,14 @@ from builder.errors import InputError, Origin, SurroundingsError
 PYPI = "pypi"
 TORCH_PREFIX = "pytorch-"
 
+_RELOCK = "Run imagebuild lock --upgrade"
+
 
 class Sources:
     def __init__(self, settings: Settings, cache: Cache) -> None:
         self._settings, self._cache = settings, cache
+        # Downloads ask from many threads, and an answer may take a container.
+        self._asking = Lock()
 
     def pip_index(self, source: str) -> str:
         """The simple index of `pypi`, or of one of PyTorch's builds, such as `pytorch-cu128`."""
@@ -34,7 +40,7 @@ class Sources:
             return self._pypi.rstrip("/")
         if source.startswith(TORCH_PREFIX):
             return f"{self._torch.rstrip('/')}/{source.removeprefix(TORCH_PREFIX)}"
-        raise InputError(f"the lock names an unknown pip source, {source}", "Run imagebuild lock --upgrade")
+        raise InputError(f"the lock names an unknown pip source, {source}", _RELOCK)
 
     def conda_channel(self, source: str) -> str:
         """A mirror serves each channel under its name, as conda's `channel_alias` does."""
@@ -47,6 +53,26 @@ class Sources:
         from rattler import Channel
 
         return Channel(source).base_url.rstrip("/")
+
+    def debian_archive(self, source: str) -> str:
+        with self._asking:
+            archives = self.debian_archives
+        if source not in archives:
+            raise InputError(f"the lock names an unknown Debian source, {source}", _RELOCK)
+        return archives[source]
+
+    @cached_property
+    def debian_archives(self) -> dict[str, str]:
+        """The addresses of `debian` and `debian-security`."""
+        if mirror := self._settings.debian_mirror:
+            return debian.archives_at(mirror)
+        if debian.host_is_debian():
+            return debian.archives_of_host()
+        archives: dict[str, str] | None = self._cache.read_record("sources", "debian")
+        if not archives:
+            archives = debian.archives_of_official_image()
+            self._cache.write_record("sources", "debian", archives)
+        return archives
 
     @cached_property
     def _pypi(self) -> str:

@@ -1,0 +1,190 @@
+"""Real apt, in a private folder where nothing is installed: on a Debian host, or else in a container."""
+
+import hashlib
+import io
+import re
+import tarfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote
+
+from requests.utils import get_auth_from_url, get_netrc_auth
+
+from builder.adapters import process
+from builder.adapters import sources_debian as debian
+from builder.adapters.cache import Cache
+from builder.adapters.files import write_file
+from builder.adapters.http import ca_bundle, tool_environment
+from builder.errors import SurroundingsError
+from builder.model.lock import LockedFile
+from builder.model.platform import Platform
+
+_CONFIG = """\
+Dir::Etc "{folder}";
+Dir::State "{folder}";
+Dir::State::status "{folder}/status";
+Dir::Cache "{folder}";
+Debug::NoLocking "true";
+APT::Sandbox::User "root";
+APT::Architecture "{arch}";
+APT::Architectures {{ "{arch}"; }};
+APT::Install-Recommends "false";
+APT::Cmd::Pattern-Only "true";
+APT::Update::Error-Mode "any";
+Acquire::Languages "none";
+Acquire::Retries "2";
+Acquire::ForceHash "SHA256";
+Acquire::AllowReleaseInfoChange "true";
+Acquire::https::CaInfo "{folder}/ca.pem";
+// Otherwise apt counts itself as essential.
+pkgCacheGen::ForceEssential ",";
+"""
+_FOLDERS = ("lists/partial", "archives/partial", "apt.conf.d", "preferences.d", "sources.list.d")
+
+# Of the machine's apt settings, only those about reaching its mirror are taken over.
+_CARRIED = re.compile(r"^Acquire::(?:https?::Proxy\S*|Check-Valid-Until|Check-Date) .*\n", re.I | re.M)
+_DOWNLOAD = re.compile(r"^'(\S+)' ([^_\s]+)_([^_\s]+)_\S+ (\d+) SHA256:(\w+)$", re.M)
+
+
+class UnsolvableError(Exception):
+    """Carries apt's own explanation."""
+
+
+@dataclass(frozen=True)
+class _Place:
+    """Where apt runs."""
+
+    folder: str
+    write: Callable[[Mapping[str, str]], None]
+    run: Callable[[Sequence[str]], process.Finished]
+
+
+class Apt:
+    def __init__(self, place: _Place, archives: Mapping[str, str]) -> None:
+        self._place, self._archives = place, archives
+
+    def closure(self, packages: Iterable[str]) -> list[LockedFile]:
+        """Every file that an empty system needs in order to have these packages."""
+        done = self._run("apt-get", "install", "--print-uris", "--yes", "--quiet", "--", *packages)
+        if done.code:
+            said = f"{done.stdout}\n{done.stderr}"
+            raise UnsolvableError(
+                said.rpartition("unmet dependencies:\n")[2].rpartition("tree...\n")[2].rstrip()
+            )
+        return [self._locked(*fields) for fields in _DOWNLOAD.findall(done.stdout)]
+
+    def source_packages(self, versions: Mapping[str, str]) -> dict[str, str]:
+        """The source package of each of these versions that the archives still have."""
+        shown = self._run("apt-cache", "show", "--", *(f"{name}={v}" for name, v in versions.items())).stdout
+        records = [dict(re.findall(r"^(\w+): (\S+)", stanza, re.M)) for stanza in shown.split("\n\n")]
+        return {each["Package"]: each.get("Source", each["Package"]) for each in records if "Package" in each}
+
+    def prefer(self, versions: Iterable[tuple[str, str]]) -> None:
+        """Choose these versions over newer ones. A name is a package's, or `src:` and a source package's."""
+        stanzas = [
+            f"Package: {name}\nPin: version {version}\nPin-Priority: 990\n" for name, version in versions
+        ]
+        self._place.write({"preferences": "\n".join(stanzas)})
+
+    def update(self) -> None:
+        # Left to itself, `update` throws away the parsed lists even when they did not change.
+        done = self._run("apt-get", "update", "--quiet=2", "--option=pkgCacheFile::Generate=false")
+        if not done.code:
+            return
+        remedy = "Check the network, the proxy variables and IMAGEBUILD_DEBIAN_MIRROR."
+        if "NO_PUBKEY" in done.stderr or "is not signed" in done.stderr:
+            remedy = "Check that the mirror is Debian's, and that debian-archive-keyring is up to date."
+        elif "valid yet" in done.stderr or "expired" in done.stderr:
+            remedy = "Check this machine's clock, and that the mirror is up to date."
+        raise SurroundingsError(f"apt cannot get Debian's package lists:\n{done.tail(4)}", remedy)
+
+    def _run(self, *command: str) -> process.Finished:
+        return self._place.run(["env", f"APT_CONFIG={self._place.folder}/private.conf", *command])
+
+    def _locked(self, url: str, name: str, version: str, size: str, sha256: str) -> LockedFile:
+        root, _, path = unquote(url).rpartition("/pool/")
+        is_main = root == unquote(_without_login(self._archives[debian.DEBIAN]))
+        return LockedFile(
+            name=name,
+            version=unquote(version),
+            source=debian.DEBIAN if is_main else debian.SECURITY,
+            file=f"pool/{path}",
+            size=int(size),
+            sha256=sha256,
+        )
+
+
+@contextmanager
+def private_apt(cache: Cache, archives: Mapping[str, str], release: str, platform: Platform) -> Iterator[Apt]:
+    """An apt with today's package lists, whose signatures it has verified."""
+    suites = [(debian.DEBIAN, ""), (debian.DEBIAN, "-updates"), (debian.SECURITY, "-security")]
+    sources = "".join(
+        f"deb [signed-by={debian.KEYRING}] {_without_login(archives[source])} {release}{suffix} main\n"
+        for source, suffix in suites
+    )
+    name = f"{release}-{platform.arch}-{hashlib.sha256(sources.encode()).hexdigest()[:12]}"
+    with _on_host(cache, name) if debian.host_is_debian() else _in_container() as place:
+        carried = "".join(_CARRIED.findall(place.run(["apt-config", "dump"]).stdout))
+        bundle = Path(ca_bundle())
+        place.write(
+            {
+                "private.conf": _CONFIG.format(folder=place.folder, arch=platform.arch) + carried,
+                "auth.conf": "".join(map(_login_line, archives.values())),
+                "ca.pem": bundle.read_text(errors="replace") if bundle.is_file() else "",
+                "sources.list": sources,
+                "preferences": "",
+                "status": "",
+            }
+        )
+        apt = Apt(place, archives)
+        apt.update()
+        yield apt
+
+
+@contextmanager
+def _on_host(cache: Cache, name: str) -> Iterator[_Place]:
+    folder = cache.folder(f"apt/{name}")
+
+    def write(files: Mapping[str, str]) -> None:
+        for filename, text in files.items():
+            write_file(folder / filename, text)
+
+    with cache.exclusive(f"apt-{name}"):
+        folder.chmod(0o700)
+        for each in _FOLDERS:
+            (folder / each).mkdir(parents=True, exist_ok=True)
+        try:
+            yield _Place(str(folder), write, lambda command: process.run(command, env=tool_environment()))
+        finally:
+            for may_hold_a_login in ("auth.conf", "private.conf"):
+                (folder / may_hold_a_login).unlink(missing_ok=True)
+
+
+@contextmanager
+def _in_container() -> Iterator[_Place]:
+    folder = "/var/tmp/imagebuild"
+    env = {name: value for name, value in tool_environment().items() if name.endswith("_proxy")}
+    with debian.official_container() as container:
+
+        def write(files: Mapping[str, str]) -> None:
+            archive = io.BytesIO()
+            with tarfile.open(fileobj=archive, mode="w") as tar:
+                for filename, text in files.items():
+                    member = tarfile.TarInfo(filename)
+                    member.size = len(text.encode())
+                    tar.addfile(member, io.BytesIO(text.encode()))
+            container.upload(folder, archive.getvalue())
+
+        container.run(["mkdir", "-p", *(f"{folder}/{each}" for each in _FOLDERS)])
+        yield _Place(folder, write, lambda command: container.run(command, env=env | {"LC_ALL": "C.UTF-8"}))
+
+
+def _without_login(url: str) -> str:
+    return re.sub(r"(?<=://)[^/]+@", "", url)
+
+
+def _login_line(url: str) -> str:
+    user, password = get_auth_from_url(url) if url != _without_login(url) else get_netrc_auth(url) or ("", "")
+    return f"machine {_without_login(url)} login {user} password {password}\n" if user else ""
