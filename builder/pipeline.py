@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from builder.model.locking import LockOptions, LockReport
     from builder.model.manifests import Change, CheckOptions, ClientReport, Finding, PinOptions
     from builder.stages.doctor import Diagnosis
+    from builder.stages.listing import Listed
 
 
 def init(project: Project, name: str) -> Path:
@@ -29,6 +30,13 @@ def init(project: Project, name: str) -> Path:
     from builder.stages.starter import write_starter
 
     return write_starter(project, name)
+
+
+def list_images(project: Project) -> list[Listed]:
+    """Each image and platform, with the state of its lock."""
+    from builder.stages.listing import list_images
+
+    return list_images(project)
 
 
 def lock(project: Project, selection: Selection, options: LockOptions) -> list[LockReport]:
@@ -66,14 +74,10 @@ def fetch(project: Project, selection: Selection) -> list[FetchReport]:
 def build(project: Project, selection: Selection, options: BuildOptions) -> list[BuildReport]:
     """Build each image for the platforms that the engine can run."""
     from builder.stages.build.image import build_image
-    from builder.stages.render.dockerfile import write_dockerfile
 
-    reports = []
-    for chosen in _runnable(project, selection):
-        target = _target(project, *chosen, locked=options.locked or options.offline)
-        write_dockerfile(target)
-        reports.append(build_image(project, target, options))
-    return reports
+    locked = options.locked or options.offline
+    targets = [_target(project, *chosen, locked=locked) for chosen in _runnable(project, selection)]
+    return [build_image(project, target, options) for target in targets]
 
 
 def verify(project: Project, selection: Selection, options: VerifyOptions) -> list[ImageReport]:

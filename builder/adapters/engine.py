@@ -74,10 +74,16 @@ class Output:
 
     def __iter__(self) -> Iterator[bytes]:
         with engine_errors("run a command"):
-            for stdout, stderr in self._api.exec_start(self._id, stream=True, demux=True):
-                self._stderr += stderr or b""
-                if stdout:
-                    yield stdout
+            # The SDK's exec_start reads past its own buffer, and on a busy machine loses the first output.
+            url = f"{self._api.base_url}/v{self._api.api_version}/exec/{self._id}/start"
+            with self._api.post(url, json={"Detach": False, "Tty": False}, stream=True) as response:
+                response.raise_for_status()
+                while len(header := response.raw.read(8)) == 8:
+                    stream, size = struct.unpack(">B3xI", header)
+                    if stream == 1:
+                        yield response.raw.read(size)
+                    else:
+                        self._stderr += response.raw.read(size)
 
     def finish(self, stdout: str = "") -> Finished:
         with engine_errors("run a command"):
@@ -135,6 +141,7 @@ class Engine:
         command: Sequence[str],
         *,
         network: str = "none",
+        owner: str = "",
         host_options: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> Iterator[Container]:
@@ -147,7 +154,7 @@ class Engine:
                     image,
                     name=name,
                     entrypoint=list(command),
-                    labels={OWNER_LABEL: ""},
+                    labels={OWNER_LABEL: owner},
                     use_config_proxy=False,
                     host_config=self.api.create_host_config(network_mode=network, **(host_options or {})),
                     **options,
@@ -155,8 +162,21 @@ class Engine:
                 self.api.start(name)
             yield Container(self.api, name)
         finally:
-            with suppress(DockerException, requests.RequestException):
-                self.api.remove_container(name, force=True, v=True)
+            self.remove_container(name)
+
+    def remove_container(self, name: str) -> None:
+        with suppress(DockerException, requests.RequestException):
+            self.api.remove_container(name, force=True, v=True)
+
+    def owners(self) -> dict[str, str]:
+        """The `owner` of each container that imagebuild started, by the container's id."""
+        with engine_errors("list containers"):
+            listed = self.api.containers(all=True, filters={"label": OWNER_LABEL})
+        return {container["Id"]: container["Labels"][OWNER_LABEL] for container in listed}
+
+    def storage_folder(self) -> str:
+        with engine_errors("describe itself"):
+            return str(self.api.info().get("DockerRootDir", ""))
 
     def can_run(self, platform: Platform) -> bool:
         return platform is self.platform or self._emulates(platform)

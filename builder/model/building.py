@@ -48,6 +48,8 @@ class Difference:
     layer: str
     path: str
     what: str
+    written_at: str | None
+    """The file and line of the [[run]] command that made it, if one did."""
 
 
 @dataclass(frozen=True)

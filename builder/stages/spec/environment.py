@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+import yaml
+from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from builder.adapters.files import read_text
 from builder.errors import InputError, Origin, nearest
@@ -61,11 +60,11 @@ class _File:
 
     def compose(self, text: str) -> Node:
         try:
-            root: Node | None = YAML(typ="safe", pure=True).compose(text)
-        except (YAMLError, RecursionError) as error:
-            marked = error if isinstance(error, MarkedYAMLError) else None
-            origin = Origin(self.path, marked.problem_mark.line + 1 if marked else None)
-            cause = f"broken YAML: {marked.problem if marked else str(error).splitlines()[0]}"
+            root: Node | None = yaml.compose(text, yaml.SafeLoader)
+        except (yaml.YAMLError, RecursionError) as error:
+            mark = getattr(error, "problem_mark", None)
+            origin = Origin(self.path, mark.line + 1 if mark else None)
+            cause = f"broken YAML: {getattr(error, 'problem', None) or str(error).splitlines()[0]}"
             raise InputError(cause, "Correct the syntax; indent with spaces.", origin) from None
         if root is None:
             raise InputError("the file is empty", "List packages under `dependencies:`.", Origin(self.path))

@@ -13,6 +13,7 @@ from builder.errors import InputError, Origin, shown
 from builder.model.definition import Definition, EnvRequest, KeyPath, Wanted
 from builder.model.layout import MAIN
 from builder.model.spec import BakedEnv, Environment, Spec
+from builder.stages.spec.environment import read_environment_file
 from builder.stages.spec.mistakes import explain
 from builder.stages.spec.requirements import add_constraint, add_requirement, read_requirements_file
 from builder.stages.spec.toml_lines import toml_lines
@@ -92,9 +93,6 @@ def _read_env(definition: Definition, table: Environment, at: KeyPath) -> EnvReq
     for file in written("pip-files", table.pip_files):
         read_requirements_file(request, file.origin.file.parent / file.text, file.origin)
     if isinstance(table, BakedEnv) and table.file:
-        # Imported here because the YAML library is slow to load.
-        from builder.stages.spec.environment import read_environment_file
-
         path = definition.locate(table.file, *at, "file")
         read_environment_file(request, path, definition.origin(*at, "file"))
     return request

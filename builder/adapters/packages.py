@@ -1,0 +1,87 @@
+"""Reading the insides of .deb files, conda packages and wheels."""
+
+import lzma
+import struct
+import tarfile
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO
+from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
+
+from builder.adapters.archive import CHUNK, Entry, Slice, read_tar
+from builder.errors import RefusedError
+
+_MERGED = ("bin", "sbin", "lib", "lib64")
+
+
+def deb_entries(deb: Path, name: str, spool: Path) -> list[Entry]:
+    """A Debian package's files, with /bin and its like moved below /usr. `spool` holds their bytes."""
+    with deb.open("rb") as file, spool.open("wb") as out:
+        file.seek(len(b"!<arch>\n"))
+        while (header := file.read(60)) and not header.startswith(b"data.tar"):
+            size = int(header[48:58])
+            file.seek(size + size % 2, 1)
+        if not header.startswith((b"data.tar.xz", b"data.tar.gz")):
+            raise RefusedError(f"{name} is not packed as Debian packs its files", "Check the Debian mirror.")
+        unpacker = lzma.LZMADecompressor() if b".xz" in header[:16] else zlib.decompressobj(31)
+        for chunk in Slice(deb, file.tell(), int(header[48:58])).chunks():
+            out.write(unpacker.decompress(chunk))
+    return [
+        replace(entry, path=f"usr/{entry.path}") if entry.path.partition("/")[0] in _MERGED else entry
+        for entry in read_tar(spool, name)
+        if entry.path not in _MERGED
+    ]
+
+
+def conda_member(package: Path, name: str, member: str) -> bytes:
+    def find(stream: IO[bytes]) -> bytes:
+        with tarfile.open(fileobj=stream, mode="r|*") as tar:
+            for found in tar:
+                if found.name == member and (file := tar.extractfile(found)):
+                    return file.read()
+        raise RefusedError(f"{name} has no {member}", "Run imagebuild lock --upgrade.")
+
+    if not name.endswith(".conda"):
+        with package.open("rb") as file:
+            return find(file)
+    import zstandard
+
+    with ZipFile(package) as outer:
+        inner = next(entry for entry in outer.namelist() if entry.startswith("pkg-"))
+        return find(zstandard.ZstdDecompressor().stream_reader(outer.open(inner)))
+
+
+@dataclass(frozen=True, slots=True)
+class ZipMember:
+    zip: ZipFile
+    info: ZipInfo
+
+    @property
+    def size(self) -> int:
+        return self.info.file_size
+
+    @property
+    def is_deflated(self) -> bool:
+        return self.info.compress_type == ZIP_DEFLATED
+
+    def chunks(self) -> Iterator[bytes]:
+        with self.zip.open(self.info) as file:
+            while chunk := file.read(CHUNK):
+                yield chunk
+
+    def both_forms(self) -> Iterator[tuple[bytes, bytes]]:
+        """The deflate stream as the zip file holds it, piece by piece, beside what it inflates to."""
+        path = Path(str(self.zip.filename))
+        header = b"".join(Slice(path, self.info.header_offset, 30).chunks())
+        start = self.info.header_offset + 30 + sum(struct.unpack_from("<HH", header, 26))
+        inflater, crc, size = zlib.decompressobj(-15), 0, 0
+        for packed in Slice(path, start, self.info.compress_size).chunks():
+            plain = inflater.decompress(packed, CHUNK)
+            while packed or plain:
+                crc, size = zlib.crc32(plain, crc), size + len(plain)
+                yield packed, plain
+                packed, plain = b"", inflater.decompress(inflater.unconsumed_tail, CHUNK)
+        if not inflater.eof or inflater.unused_data or (crc, size) != (self.info.CRC, self.size):
+            raise BadZipFile(f"its member {self.info.filename} is damaged")

@@ -1,0 +1,80 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from builder.cli.output import All, Json, Names, Platforms, Verbose, command, print_json, selection
+from builder.model.building import BuildOptions, BuildReport, Compression
+from builder.progress import human_size
+
+Locked = Annotated[bool, typer.Option("--locked", help="Refuse a missing lock instead of making one.")]
+
+
+def build(
+    context: typer.Context,
+    names: Names = None,
+    all_images: All = False,
+    platforms: Platforms = None,
+    locked: Locked = False,
+    offline: Annotated[
+        bool, typer.Option("--offline", help="Download nothing; fetch must have run.")
+    ] = False,
+    no_cache: Annotated[bool, typer.Option("--no-cache", help="Build every stage again.")] = False,
+    no_load: Annotated[bool, typer.Option("--no-load", help="Seal the image without loading it.")] = False,
+    cache_from: Annotated[
+        str | None, typer.Option(metavar="REF", help="Take unchanged layers from a pushed image.")
+    ] = None,
+    oci: Annotated[Path | None, typer.Option(metavar="DIR", help="Also write an OCI layout.")] = None,
+    compression: Annotated[
+        Compression, typer.Option(help="zstd needs Docker 23 to pull.")
+    ] = Compression.GZIP,
+    check_reproducible: Annotated[
+        bool, typer.Option("--check-reproducible", help="Build twice from cold, and name what differs.")
+    ] = False,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Build with no network, and load imagebuild/NAME:latest.
+
+    Only the stages whose inputs changed are built; -v says why each one was.
+
+    \b
+    Example:
+      imagebuild build ray-serve --locked
+    """
+    options = BuildOptions(
+        locked=locked,
+        offline=offline,
+        use_cache=not no_cache,
+        load=not no_load,
+        cache_from=cache_from,
+        oci=oci,
+        compression=compression,
+        check_reproducible=check_reproducible,
+    )
+    with command(context, as_json, verbose) as project:
+        from builder import pipeline
+
+        reports = pipeline.build(project, selection(names, all_images, platforms), options)
+    if as_json:
+        print_json(images=reports)
+    else:
+        print("\n".join(map(_describe, reports)))
+    if any(report.differences for report in reports):
+        raise typer.Exit(1)
+
+
+def _describe(report: BuildReport) -> str:
+    size = human_size(sum(layer.size for layer in report.layers))
+    reused = sum(layer.reused for layer in report.layers)
+    layers = f"{size} in {len(report.layers)} layers, {reused} reused"
+    lines = [
+        f"built {report.tag or report.name} ({report.platform}): {layers}",
+        f"  digest {report.digest}",
+    ]
+    if report.differences == []:
+        lines.append("  reproducible: two builds from cold gave this digest")
+    for found in report.differences or []:
+        maker = f"the [[run]] command at {found.written_at}" if found.written_at else f"layer {found.layer}"
+        lines.append(f"  not reproducible: {found.path} {found.what} ({maker})")
+    return "\n".join(lines)

@@ -1,0 +1,174 @@
+"""An image as stages, each with a key made from its own inputs, and the layers that they give."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from builder.model.lock import LockedFile
+from builder.model.oci import canonical_json
+from builder.model.platform import Platform
+
+# Raise this when the same inputs would be sealed into other bytes: it retires every cached stage.
+SEAL_VERSION = "1"
+
+# Where a stage finds its files while it runs.
+WORK = "/.imagebuild"
+
+
+@dataclass(frozen=True)
+class Program:
+    """One executable out of a conda package."""
+
+    package: LockedFile
+    path: str
+
+
+Input = bytes | LockedFile | Program
+
+
+def _sha256(value: Input) -> str:
+    if isinstance(value, bytes):
+        return hashlib.sha256(value).hexdigest()
+    return value.package.sha256 if isinstance(value, Program) else value.sha256
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Stage:
+    name: str
+    files: Mapping[str, Input] = field(default_factory=dict)
+    command: tuple[str, ...] = ()
+    below: tuple["Stage", ...] = ()
+    """The stages whose results it is built from."""
+
+    def facts(self) -> Mapping[str, object]:
+        """Whatever else decides the result."""
+        return {}
+
+    @cached_property
+    def inputs(self) -> dict[str, str]:
+        """Named, so that a rebuild can say which one changed."""
+        facts = {"imagebuild's layer format": SEAL_VERSION, "the command": self.command, **self.facts()}
+        return (
+            {name: _sha256(canonical_json(value)) for name, value in facts.items()}
+            | {name: _sha256(value) for name, value in self.files.items()}
+            | {f"the stage {stage.name}": stage.key for stage in self.below}
+        )
+
+    @cached_property
+    def key(self) -> str:
+        return _sha256(canonical_json([self.name, self.inputs]))
+
+    def locked_files(self) -> list[LockedFile]:
+        values = [value.package if isinstance(value, Program) else value for value in self.files.values()]
+        return [value for value in values if isinstance(value, LockedFile)]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Bootstrap(Stage):
+    """Debian's essential packages, merely unpacked: enough to run dpkg and micromamba."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Script(Stage):
+    """A command, whose changes to the files below it are the layer."""
+
+    workdir: str = "/"
+    written_at: str | None = None
+    """For a user's own command, its file and line."""
+
+    def facts(self) -> Mapping[str, object]:
+        return {"the working directory": self.workdir}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Conda(Stage):
+    """Every conda prefix. Its files are dealt out to several layers."""
+
+    layers: Mapping[str, Mapping[str, str]]
+    """For each prefix, the layer of each package."""
+
+    def facts(self) -> Mapping[str, object]:
+        return {"the split into layers": self.layers}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Sdist(Stage):
+    """Gives a wheel, and no layer."""
+
+
+@dataclass(frozen=True)
+class Wheel:
+    source: LockedFile | Sdist
+    prefixes: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Wheels(Stage):
+    """One layer of pip packages, for every env that has them."""
+
+    wheels: tuple[Wheel, ...]
+    python: LockedFile
+
+    def facts(self) -> Mapping[str, object]:
+        return {"Python": self.python.sha256} | {
+            f"the envs of {w.source.name if isinstance(w.source, Sdist) else w.source.file}": w.prefixes
+            for w in self.wheels
+        }
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Files(Stage):
+    """Its `files`, as they are, at their paths below the root."""
+
+
+@dataclass(frozen=True)
+class AppFile:
+    path: str
+    """Below its copy's folder."""
+    source: Path
+    executable: bool = False
+    sha256: str | None = None
+    """None for a folder or a link."""
+    link: str | None = None
+
+
+@dataclass(frozen=True)
+class Copy:
+    folder: str
+    files: tuple[AppFile, ...]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class App(Stage):
+    """The user's files, owned by the `ray` user."""
+
+    copies: tuple[Copy, ...]
+
+    def facts(self) -> Mapping[str, object]:
+        return {"the folders": [copy.folder for copy in self.copies]} | {
+            f"{copy.folder.rstrip('/')}/{file.path}": (file.sha256, file.executable, file.link)
+            for copy in self.copies
+            for file in copy.files
+        }
+
+
+@dataclass(frozen=True)
+class Plan:
+    platform: Platform
+    layers: Mapping[str, Stage]
+    """Lowest first, by name, each with the stage that gives it."""
+    config: Mapping[str, Any]
+    """The OCI configuration's `config` object."""
+
+    @cached_property
+    def stages(self) -> list[Stage]:
+        """Those that give the image's layers."""
+        return list(dict.fromkeys(self.layers.values()))
+
+    @cached_property
+    def key(self) -> str:
+        keys = [(name, stage.key) for name, stage in self.layers.items()]
+        return _sha256(canonical_json([self.platform, keys, self.config]))

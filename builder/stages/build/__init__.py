@@ -1,0 +1,1 @@
+"""From a plan to sealed layers, and an image in the engine."""

@@ -1,0 +1,176 @@
+"""`build` for one image: find what is cached, build the rest, and load the result."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from builder.adapters.engine import Engine, connect
+from builder.errors import RefusedError, SurroundingsError
+from builder.model.building import BuildOptions, BuildReport, LayerReport
+from builder.model.oci import Image, Layer
+from builder.model.plan import Plan, Sdist, Stage, Wheels
+from builder.model.target import Target
+from builder.progress import log
+from builder.stages.build import records
+from builder.stages.build.compare import differences
+from builder.stages.build.disk import require_space
+from builder.stages.build.load import assemble, load_image
+from builder.stages.build.stages import build_stages, bytecode_key
+from builder.stages.fetch import fetch_files
+from builder.stages.project import Project
+from builder.stages.render.dockerfile import write_dockerfile
+from builder.stages.render.plan import plan_image
+
+# Tells whether an image in the engine is the one that the spec, lock and app files now describe.
+_PLAN_LABEL = "dev.imagebuild.plan"
+
+
+def build_image(project: Project, target: Target, options: BuildOptions) -> BuildReport:
+    plan, engine = plan_image(target), connect()
+    write_dockerfile(target, plan)
+    if options.check_reproducible:
+        options = replace(options, use_cache=False)
+    with project.cache.in_use():
+        image, reused = _build(project, target, plan, options)
+        found = None
+        if options.check_reproducible:
+            log.info("Building %s a second time", target)
+            first, (image, _) = image, _build(project, target, plan, options)
+            found = differences(project.cache.blobs, plan, first, image)
+        tag = target.tag(engine.platform) if options.load else None
+        if tag and not _load(project, engine, image, tag):
+            return build_image(project, target, options)
+        if options.oci:
+            from builder.stages.publish import write_oci_layout
+
+            write_oci_layout(project.cache, target.name, _with_siblings(project, target, image), options.oci)
+    layers = [
+        LayerReport(layer.name, layer.digest, layer.size, layer.stage in reused) for layer in image.layers
+    ]
+    return BuildReport(target.name, target.platform, tag, image.id, image.digest, layers, found)
+
+
+def built_image(project: Project, target: Target) -> Image:
+    """The last build, if nothing has changed since."""
+    plan, last = plan_image(target), records.last_build(project.cache, target.build_dir)
+    remedy = f"Run imagebuild build {target.name}"
+    if last is None or not all(project.cache.blobs.has(layer.digest) for layer in last.layers):
+        raise RefusedError(f"{target} is not built", remedy)
+    if last.plan_key != plan.key:
+        raise RefusedError(f"the spec, lock or app files of {target} changed after it was built", remedy)
+    return _assemble(plan, last.layers)
+
+
+def loaded_tag(project: Project, target: Target) -> str:
+    """The tag of the current build, which is loaded first if the engine lacks it."""
+    engine = connect()
+    tag = target.tag(engine.platform)
+    try:
+        image = built_image(project, target)
+    except RefusedError:
+        # The cache may have been pruned since.
+        labels = (engine.inspect(tag) or {}).get("Config", {}).get("Labels") or {}
+        if labels.get(_PLAN_LABEL) != plan_image(target).key:
+            raise
+        return tag
+    if not _load(project, engine, image, tag):
+        raise RefusedError(f"a layer of {target} was damaged", f"Run imagebuild build {target.name}")
+    return tag
+
+
+def _build(project: Project, target: Target, plan: Plan, options: BuildOptions) -> tuple[Image, set[str]]:
+    """Also gives the names of the stages that were reused."""
+    cache = project.cache
+    if options.cache_from and options.use_cache and not options.offline:
+        _take_pushed_layers(project, plan, options.cache_from, options.compression)
+    ready: dict[Stage, list[Layer]] = {}
+    missing: list[Stage] = []
+
+    def look_up(stages: Iterable[Stage]) -> None:
+        for stage in (stage for stage in stages if stage not in ready and stage not in missing):
+            if options.use_cache and (layers := records.cached_layers(cache, stage, options.compression)):
+                ready[stage] = layers
+            else:
+                missing.append(stage)
+                look_up(stage.below)
+
+    look_up(plan.stages)
+    if missing:
+        last = records.last_build(cache, target.build_dir)
+        for stage in (stage for stage in missing if stage in plan.stages):
+            why = records.why_rebuilt(stage, last) if options.use_cache else "the cache is off"
+            log.debug("building %s: %s", stage.name, why)
+        files = list({file.sha256: file for stage in missing for file in stage.locked_files()}.values())
+        require_space(cache, connect() if options.load else None, files)
+        # What goes into an image is hashed afresh, whatever the cache believes.
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(cache.files.verify, [file.sha256 for file in files]))
+        fetch_files(project, files, offline=options.offline)
+        layers = build_stages(plan, ready, connect(), cache, options.compression, use_cache=options.use_cache)
+    else:
+        by_name = {layer.name: layer for stage in plan.stages for layer in ready[stage]}
+        layers = [by_name[name] for name in plan.layers]
+    records.remember_build(cache, target.build_dir, plan, layers, _blob_keys(plan))
+    return _assemble(plan, layers), {stage.name for stage in ready}
+
+
+def _blob_keys(plan: Plan) -> list[str]:
+    stages = [stage for stage in plan.stages if isinstance(stage, Wheels)]
+    keys = [bytecode_key(stage, wheel) for stage in stages for wheel in stage.wheels]
+    return keys + [sdist.key for stage in stages for sdist in stage.below if isinstance(sdist, Sdist)]
+
+
+def _assemble(plan: Plan, layers: list[Layer]) -> Image:
+    labels = {**plan.config["Labels"], _PLAN_LABEL: plan.key}
+    return assemble(plan.platform, layers, {**plan.config, "Labels": labels})
+
+
+def _take_pushed_layers(project: Project, plan: Plan, reference: str, compression: str) -> None:
+    from builder.stages.publish import pull_blobs, pushed_layers
+
+    wanted = {
+        stage.key for stage in plan.stages if not records.cached_layers(project.cache, stage, compression)
+    }
+    by_key: dict[str, list[Layer]] = defaultdict(list)
+    for layer in pushed_layers(reference, plan.platform) if wanted else []:
+        if layer.key in wanted and layer.compression == compression:
+            by_key[layer.key].append(layer)
+    pull_blobs(project.cache, reference, [layer for layers in by_key.values() for layer in layers])
+    for layers in by_key.values():
+        records.remember_layers(project.cache, layers)
+
+
+def _load(project: Project, engine: Engine, image: Image, tag: str) -> bool:
+    """False if a blob turned out to be damaged; it is gone from the cache then."""
+    loaded, document = engine.inspect(tag), json.loads(image.config)
+    # Not by ID, which under the containerd image store is not the configuration's digest.
+    if (
+        loaded
+        and loaded["RootFS"].get("Layers") == document["rootfs"]["diff_ids"]
+        and loaded["Config"].get("Labels") == document["config"]["Labels"]
+    ):
+        return True
+    try:
+        load_image(engine, project.cache.blobs, image, tag, f"Load {tag}")
+    except SurroundingsError:
+        if all([project.cache.blobs.verify(layer.digest) for layer in image.layers]):  # noqa: C419
+            raise
+        return False
+    return True
+
+
+def _with_siblings(project: Project, target: Target, image: Image) -> list[Image]:
+    """The image, and its other platforms that are built, so that a layout holds them under one name."""
+    images = []
+    for platform in target.definition.platforms:
+        if platform is target.platform:
+            images.append(image)
+        elif lock := project.read_lock(target.name, platform):
+            sibling = Target(target.definition, lock, project.build_dir(target.name, platform))
+            try:
+                images.append(built_image(project, sibling))
+            except RefusedError:
+                continue
+    return images

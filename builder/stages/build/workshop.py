@@ -1,0 +1,105 @@
+"""A container with no network, in which one stage runs."""
+
+import os
+import secrets
+import socket
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from builder.adapters.archive import Entry, Inline, arranged, folder, parents, read_tar, tar_stream
+from builder.adapters.engine import Container, Engine
+from builder.adapters.process import Finished
+from builder.errors import SurroundingsError
+from builder.model.plan import WORK
+from builder.stages.render.configuration import SYSTEM_PATH
+
+# What Docker or Podman puts into every container.
+_ENGINE_FILES = ["etc/hostname", "etc/hosts", "etc/resolv.conf", "etc/mtab", ".dockerenv"]
+_ENGINE_FILES += ["run/.containerenv", "run/secrets", "run/podman-init", "dev", "proc", "sys", WORK[1:]]
+_MOUNT_POINTS = [folder("dev"), folder("proc", 0o555), folder("sys", 0o555)]
+
+# Each path's type, mode and owner; and for all but folders, what any write would change.
+Listing = dict[str, str]
+
+
+class Workshop:
+    def __init__(self, container: Container, scratch: Path) -> None:
+        self._container, self._scratch = container, scratch
+
+    def put(self, entries: Iterable[Entry]) -> None:
+        """Into the work folder, in the order given."""
+        self._container.upload(WORK, tar_stream(entries))
+
+    def run(self, command: Sequence[str], workdir: str = "/") -> Finished:
+        # Engines differ in the umask and the variables that a command starts with.
+        start = ["/usr/bin/env", "-i", f"PATH={SYSTEM_PATH}", "sh", "-c", 'umask 022 && exec "$@" 2>&1', "sh"]
+        return self._container.run([*start, *command], workdir=workdir)
+
+    def take(self, *paths: str) -> list[Entry]:
+        """Folders with all that they hold. The arguments are tar's."""
+        spool = self._scratch / f"taken-{secrets.token_hex(8)}.tar"
+        with spool.open("wb") as file:
+            file.writelines(
+                self._read("tar", "-C/", "-c", "--numeric-owner", "--blocking-factor=128", *paths)
+            )
+        return read_tar(spool, "a stage")
+
+    def listing(self) -> Listing:
+        skipped = [word for path in _ENGINE_FILES for word in ("-path", f"/{path}", "-prune", "-o")]
+        state = [
+            "-type",
+            "d",
+            "-printf",
+            r"%P\0d %m %U %G\0",
+            "-o",
+            "-printf",
+            r"%P\0%y %m %U %G %s %T@ %C@\0",
+        ]
+        words = os.fsdecode(b"".join(self._read("find", "/", "-mindepth", "1", *skipped, *state))).split("\0")
+        return dict(zip(words[::2], words[1::2], strict=False))
+
+    def changes(self, before: Listing) -> list[Entry]:
+        """What differs from `before`, as a layer. Engines' own diffs do not agree with each other."""
+        after = self.listing()
+        changed = {path for path, state in after.items() if before.get(path) != state}
+        # Of a deleted tree, only its top is marked.
+        deleted = [p for p in before.keys() - after.keys() if after.get(p.rpartition("/")[0], "d")[0] == "d"]
+        deleted = [path for path in deleted if all(parent in after for parent in parents(path))]
+        changed |= {parent for path in (*changed, *deleted) for parent in parents(path)}
+        self.put(
+            arranged([Entry(".changed", Inline(os.fsencode("".join(f"{p}\0" for p in sorted(changed)))))])
+        )
+        entries = self.take("--no-recursion", "--null", f"--files-from={WORK}/.changed")
+        for path in deleted:
+            parent, slash, name = path.rpartition("/")
+            entries.append(Entry(f"{parent}{slash}.wh.{name}"))
+        return entries if before else entries + _MOUNT_POINTS
+
+    def _read(self, *command: str) -> Iterator[bytes]:
+        output = self._container.stream(command, env={"PATH": SYSTEM_PATH, "LC_ALL": "C"})
+        yield from output
+        if (done := output.finish()).code:
+            cause = f"cannot read a stage's files from the engine:\n{done.tail()}"
+            raise SurroundingsError(cause, "Check that the engine has free disk space.")
+
+
+@contextmanager
+def workshop(engine: Engine, image: str, scratch: Path, *volumes: str) -> Iterator[Workshop]:
+    """Volumes are faster than a container's own files, most of all under a rootless engine."""
+    with engine.container(
+        image,
+        ["/usr/bin/sleep", "infinity"],
+        owner=f"{socket.gethostname()}:{scratch}",
+        hostname="imagebuild",
+        volumes=[WORK, *volumes],
+    ) as container:
+        yield Workshop(container, scratch)
+
+
+def remove_abandoned(engine: Engine, scratch: Path) -> None:
+    """The workshops of a killed build, known by its scratch folder having been swept away."""
+    for container, owner in engine.owners().items():
+        host, _, path = owner.partition(":")
+        if host == socket.gethostname() and Path(path).parent == scratch.parent and not Path(path).exists():
+            engine.remove_container(container)

@@ -1,0 +1,99 @@
+"""An image's variables, labels and settings files."""
+
+import hashlib
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+from builder.model import runtime
+from builder.model.cuda import cuda_facts
+from builder.model.layout import CONDA_PREFIX, EPOCH, MAIN_PREFIX, UID, prefix_of, site_packages
+from builder.model.target import Target
+
+CREATED = "1980-01-01T00:00:00Z"
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+RUN_VARIABLES = (
+    f"PATH={MAIN_PREFIX}/bin:{CONDA_PREFIX}/condabin:{SYSTEM_PATH}",
+    "HOME=/root",
+    "LANG=C.UTF-8",
+    "PYTHONHASHSEED=0",
+    f"SOURCE_DATE_EPOCH={EPOCH}",
+)
+
+
+def variables(target: Target) -> dict[str, str]:
+    settings = target.definition.spec.runtime
+    env = runtime.environment(settings)
+    if cuda_facts(target.lock):
+        # GKE mounts the driver under /usr/local/nvidia. NVIDIA_VISIBLE_DEVICES and CUDA_VERSION stay
+        # unset: either would hand all of a node's GPUs to a pod that asked for none.
+        env["PATH"] += ":/usr/local/nvidia/bin"
+        env["LD_LIBRARY_PATH"] = "/usr/local/nvidia/lib64:/usr/local/nvidia/lib"
+        env["NVIDIA_DRIVER_CAPABILITIES"] = "compute,utility"
+    return env | settings.env
+
+
+def image_config(target: Target) -> dict[str, Any]:
+    return {
+        "User": str(UID),  # A number, which Kubernetes' runAsNonRoot can check.
+        "WorkingDir": target.definition.spec.runtime.workdir,
+        "Env": [f"{name}={value}" for name, value in sorted(variables(target).items())],
+        "Cmd": ["bash"],
+        "Labels": _labels(target),
+    }
+
+
+def _labels(target: Target) -> dict[str, str]:
+    lock = target.lock
+    checksum = hashlib.sha256(lock.to_json().encode()).hexdigest()
+    about = f"Ray {lock.ray.version} on Python {lock.python} and Debian {lock.debian.release}"
+    labels = {
+        "org.opencontainers.image.title": target.name,
+        "org.opencontainers.image.description": about,
+        "org.opencontainers.image.version": f"{lock.ray.version}-{checksum[:12]}",
+        "org.opencontainers.image.created": CREATED,
+        "dev.imagebuild.python": lock.python,
+        "dev.imagebuild.ray": lock.ray.version,
+        "dev.imagebuild.lock": f"sha256:{checksum}",
+    }
+    if cuda := cuda_facts(lock):
+        labels["dev.imagebuild.cuda.version"] = cuda.version
+        labels["dev.imagebuild.cuda.least-driver"] = cuda.least_driver
+        labels["dev.imagebuild.cuda.gpu-generations"] = ", ".join(cuda.gpu_generations)
+    return labels
+
+
+def settings_files(target: Target) -> dict[str, bytes]:
+    """By path below the root."""
+    settings = target.definition.spec.runtime
+    files = runtime.settings_files(settings, target.lock.python) | {
+        "/etc/profile.d/imagebuild.sh": (
+            "# Debian's /etc/profile has just reset PATH.\n"
+            f"export PATH={shlex.quote(variables(target)['PATH'])}\n"
+            f". {CONDA_PREFIX}/etc/profile.d/conda.sh\n"
+        ),
+        f"{CONDA_PREFIX}/.condarc": "channels: [conda-forge]\nnotify_outdated_conda: false\n",
+    }
+    for name, env in target.definition.envs.items():
+        prefix = prefix_of(name)
+        if settings.python_path:
+            # Unlike PYTHONPATH, this survives a pod or a runtime env that sets its own.
+            path_file = f"{prefix}/{site_packages(target.lock.python)}/imagebuild.pth"
+            files[path_file] = "".join(f"{folder}\n" for folder in settings.python_path)
+        if env.variables:
+            activate, deactivate = _activation_scripts(env.variables)
+            files[f"{prefix}/etc/conda/activate.d/imagebuild.sh"] = activate
+            files[f"{prefix}/etc/conda/deactivate.d/imagebuild.sh"] = deactivate
+    return {path.lstrip("/"): text.encode() for path, text in files.items()}
+
+
+def _activation_scripts(values: Mapping[str, str]) -> tuple[str, str]:
+    """conda's own `variables` are put into a shell unescaped, and their names in upper case."""
+    activate = deactivate = ""
+    for name, value in sorted(values.items()):
+        old = f"_IMAGEBUILD_OLD_{name}"
+        activate += (
+            f'[ -z "${{{name}+set}}" ] || export {old}="${name}"\nexport {name}={shlex.quote(value)}\n'
+        )
+        deactivate += f'unset {name}\n[ -z "${{{old}+set}}" ] || export {name}="${old}"\nunset {old}\n'
+    return activate, deactivate

@@ -1,0 +1,77 @@
+"""The plan as a Dockerfile. Each COPY takes one stage's folder of the build context."""
+
+import json
+import re
+from collections.abc import Callable, Iterable
+
+import jinja2
+
+from builder.adapters.files import write_file
+from builder.model.layout import GID, UID, prefix_of
+from builder.model.plan import WORK, App, Conda, Files, Plan, Script, Sdist, Stage, Wheels
+from builder.model.target import Target
+from builder.progress import log
+from builder.stages.render.plan import plan_image
+
+
+def write_dockerfile(target: Target, plan: Plan | None = None) -> None:
+    # Keeps the whole folder out of git, with no line in the project's own .gitignore.
+    write_file(target.build_dir.parent / ".gitignore", "*\n")
+    write_file(target.build_dir / "Dockerfile", dockerfile(target, plan or plan_image(target)))
+
+
+def dockerfile(target: Target, plan: Plan) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("builder.stages.render"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"quoted": quoted, "words": words, "escaped": escaped, "prefix": prefix_of}
+    environment.tests |= {kind.__name__.lower(): _is(kind) for kind in (App, Conda, Files, Script, Sdist)}
+    variables = dict(entry.split("=", 1) for entry in plan.config["Env"])
+    for name in (name for name, value in variables.items() if re.search(r"[\r\n]", value)):
+        origin = target.definition.origin("runtime", "env", name)
+        log.warning(
+            "%s: a Dockerfile's ENV cannot hold a line break, so there %s has \\n as text", origin, name
+        )
+    stages = all_stages(plan)
+    return environment.get_template("Dockerfile.j2").render(
+        target=target,
+        lock=target.lock,
+        config=plan.config,
+        variables=variables,
+        stages={stage.name: stage for stage in stages},
+        sdists=[stage for stage in stages if isinstance(stage, Sdist)],
+        top=[s for s in plan.stages if not isinstance(s, Conda | Wheels) and s.name not in ("system", "apt")],
+        work=WORK,
+        owner=f"{UID}:{GID}",
+    )
+
+
+def all_stages(plan: Plan) -> list[Stage]:
+    """With those that only others are built from."""
+    found = list(plan.stages)
+    for stage in found:
+        found += [below for below in stage.below if below not in found]
+    return found
+
+
+def _is(kind: type[Stage]) -> Callable[[Stage], bool]:
+    return lambda stage: isinstance(stage, kind)
+
+
+def quoted(text: str) -> str:
+    """One word for ENV, LABEL or WORKDIR, in which nothing is expanded."""
+    on_one_line = text.replace("\r", r"\r").replace("\n", r"\n")
+    return '"' + re.sub(r'(["\\$])', r"\\\1", on_one_line) + '"'
+
+
+def escaped(path: str) -> str:
+    """COPY's JSON form still goes through the word parser."""
+    return re.sub(r"""(["'\\$])""", r"\\\1", path)
+
+
+def words(command: Iterable[str]) -> str:
+    """The JSON form, which no shell reads."""
+    return json.dumps(list(command), ensure_ascii=False)

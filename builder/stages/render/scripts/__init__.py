@@ -1,0 +1,1 @@
+"""What runs in the image while it is built, by `build` or the Dockerfile. Standard library only."""
