@@ -1,7 +1,7 @@
 """The lock: every file of an image for one platform, by source name and hash, and never by host."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import date
 from typing import Annotated, Literal
 
@@ -74,6 +74,9 @@ class LockedEnv(Record):
         pins = [pin.partition("==") for package in self.conda for pin in package.provides]
         return {name: version for name, _, version in pins} | {p.name: p.version for p in self.pip}
 
+    def files(self) -> list[LockedFile]:
+        return [*self.conda, *self.pip, *(tool for package in self.pip for tool in package.build_requires)]
+
 
 class LockedRay(Record):
     version: Word
@@ -112,8 +115,20 @@ class Lock(Record):
         """Every file that a build needs, each once."""
         found: list[LockedFile] = [*self.debian.packages, self.installer, *self.conda]
         for env in self.all_envs.values():
-            found += [*env.conda, *env.pip, *(tool for p in env.pip for tool in p.build_requires)]
+            found += env.files()
         return list({file.sha256: file for file in found}.values())
+
+    def pins(self) -> dict[tuple[str, str], LockedFile]:
+        """By the part that holds them and their name."""
+        parts: dict[str, Sequence[LockedFile]] = {
+            "debian": self.debian.packages,
+            "conda program": self.conda,
+            "installer": [self.installer],
+        }
+        for name, env in self.all_envs.items():
+            parts |= {f"{name} conda": env.conda, f"{name} pip": env.pip}
+            parts |= {f"{name} build of {package.name}": package.build_requires for package in env.pip}
+        return {(part, pin.name): pin for part, pins in parts.items() for pin in pins}
 
     def to_json(self) -> str:
         """One package on each line, so that a diff has one line for each change."""

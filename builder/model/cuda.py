@@ -1,0 +1,128 @@
+"""What a lock's CUDA packages ask of a node."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from builder.model.lock import Lock, LockedEnv
+
+
+@dataclass(frozen=True)
+class Toolkit:
+    """One major version of CUDA."""
+
+    least_driver: str
+    """Every minor version runs on it, by NVIDIA's minor version compatibility."""
+    generations: tuple[str, str]
+    """The oldest and the newest that its last release compiles for."""
+    source: str
+
+
+_NOTES = "NVIDIA's release notes for CUDA Toolkit {}: driver table, deprecated architectures"
+TOOLKITS = {
+    11: Toolkit("450.80.02", ("Kepler", "Hopper"), _NOTES.format("11.8")),
+    12: Toolkit("525.60.13", ("Maxwell", "Blackwell"), _NOTES.format("12.9")),
+    13: Toolkit("580.65.06", ("Turing", "Blackwell"), _NOTES.format("13.0")),
+}
+
+# From old to new, each with the CUDA release whose notes first list it. A GPU runs the code of an older
+# one with the same major compute capability, so Ada counts from Ampere's release.
+GENERATIONS = {
+    "Kepler": (5, 0),
+    "Maxwell": (6, 0),
+    "Pascal": (8, 0),
+    "Volta": (9, 0),
+    "Turing": (10, 0),
+    "Ampere": (11, 0),
+    "Ada": (11, 0),
+    "Hopper": (11, 8),
+    "Blackwell": (12, 8),
+}
+
+
+@dataclass(frozen=True)
+class TorchFloor:
+    """From these versions on, torch's builds leave out GPUs that their CUDA still serves."""
+
+    torch: tuple[int, int]
+    cuda: tuple[int, int]
+    oldest: str
+    source: str
+
+
+TORCH_FLOORS = (
+    TorchFloor((2, 0), (11, 0), "Maxwell", "PyTorch's build scripts, TORCH_CUDA_ARCH_LIST"),
+    TorchFloor((2, 7), (12, 8), "Turing", "PyTorch 2.7's build_cuda.sh, TORCH_CUDA_ARCH_LIST"),
+    TorchFloor((2, 8), (12, 8), "Volta", "PyTorch 2.8's build_cuda.sh, TORCH_CUDA_ARCH_LIST"),
+    TorchFloor((2, 11), (12, 8), "Turing", "PyTorch 2.11's build_cuda.sh, TORCH_CUDA_ARCH_LIST"),
+)
+
+FRAMEWORKS = ("torch", "tensorflow", "jax")
+_RUNTIME_WHEEL = re.compile(r"nvidia-cuda-runtime(-cu\d+)?")
+CONDA_RUNTIMES = ("cuda-cudart", "cudatoolkit")
+
+
+@dataclass(frozen=True)
+class CudaFacts:
+    env: str
+    framework: str | None
+    """One of `FRAMEWORKS`; None if something else brought CUDA in."""
+    framework_version: str | None
+    version: str
+    """CUDA's, such as "12.8"."""
+    least_driver: str
+    gpu_generations: tuple[str, ...]
+
+    @property
+    def major(self) -> int:
+        return _pair(self.version)[0]
+
+    def __str__(self) -> str:
+        user = f" for {self.framework} {self.framework_version}" if self.framework else ""
+        gpus = ", ".join(self.gpu_generations) or "unknown"
+        return f"CUDA {self.version}{user}; least driver: {self.least_driver}; GPUs: {gpus}"
+
+
+def cuda_facts(lock: Lock) -> CudaFacts | None:
+    """Those of the first env that has CUDA."""
+    return next(filter(None, (env_facts(name, env) for name, env in lock.all_envs.items())), None)
+
+
+def env_facts(name: str, env: LockedEnv) -> CudaFacts | None:
+    versions = env.versions()
+    from_conda = (package.version for package in env.conda if package.name in CONDA_RUNTIMES)
+    if not (version := cuda_of_wheels(versions) or next(from_conda, None)):
+        return None
+    cuda = _pair(version)
+    framework = next((name for name in FRAMEWORKS if name in versions), None)
+    toolkit = TOOLKITS.get(cuda[0])
+    return CudaFacts(
+        env=name,
+        framework=framework,
+        framework_version=versions[framework] if framework else None,
+        version=f"{cuda[0]}.{cuda[1]}",
+        least_driver=toolkit.least_driver if toolkit else "unknown",
+        gpu_generations=_generations(toolkit, cuda, versions.get("torch")) if toolkit else (),
+    )
+
+
+def cuda_of_wheels(versions: Mapping[str, str]) -> str | None:
+    """The CUDA version, such as "12.8", that these Python distributions bring; the newest, if several."""
+    found = [_pair(version) for name, version in versions.items() if _RUNTIME_WHEEL.fullmatch(name)]
+    # Some of PyTorch's own builds carry the libraries inside the wheel.
+    if build := re.search(r"\+cu(\d+)(\d)\b", versions.get("torch", "")):
+        found = [(int(build[1]), int(build[2]))]
+    return "{}.{}".format(*max(found)) if found else None
+
+
+def _generations(toolkit: Toolkit, cuda: tuple[int, int], torch: str | None) -> tuple[str, ...]:
+    names = list(GENERATIONS)
+    first, last = map(names.index, toolkit.generations)
+    if floors := [row for row in TORCH_FLOORS if torch and _pair(torch) >= row.torch and cuda >= row.cuda]:
+        first = max(first, names.index(floors[-1].oldest))
+    return tuple(name for name in names[first : last + 1] if GENERATIONS[name] <= cuda)
+
+
+def _pair(version: str) -> tuple[int, int]:
+    major, minor, *_ = *map(int, re.findall(r"\d+", version)), 0, 0
+    return major, minor

@@ -1,0 +1,53 @@
+"""Checksums of what a lock was solved from. They cover what a spec means, and not how it is spelled."""
+
+import hashlib
+import json
+import re
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from builder.model.definition import Definition, Wanted
+from builder.model.layout import MAIN
+from builder.model.lock import Lock
+from builder.model.spec import version_range
+
+
+def part_of(env: str, kind: str) -> str:
+    """The name of an env's "conda" or "pip" part."""
+    return f"packages.{kind}" if env == MAIN else f"envs.{env}.{kind}"
+
+
+def checksums(definition: Definition) -> dict[str, str]:
+    spec = definition.spec
+    extras = sorted(set(map(canonicalize_name, spec.ray.extras)))
+    parts: dict[str, object] = {
+        "python": spec.python,
+        "ray": [str(version_range(spec.ray.version)), extras, sorted(set(spec.ray.allow))],
+        "debian": [spec.base.debian, sorted(set(spec.packages.apt))],
+    }
+    if spec.as_of:
+        parts["as-of"] = spec.as_of.isoformat()
+    if spec.torch:
+        parts["torch"] = [str(version_range(spec.torch.version)), spec.torch.cuda]
+    for name, env in definition.envs.items():
+        parts[part_of(name, "conda")] = sorted(set(map(_match_spec, env.conda)))
+        parts[part_of(name, "pip")] = [sorted(set(map(_requirement, w))) for w in (env.pip, env.constraints)]
+    return {part: hashlib.sha256(json.dumps(parts[part]).encode()).hexdigest() for part in sorted(parts)}
+
+
+def stale_parts(definition: Definition, lock: Lock) -> list[str]:
+    """The parts whose inputs changed, came or went since the lock was made."""
+    return sorted({part for part, _ in checksums(definition).items() ^ lock.inputs.items()})
+
+
+def _requirement(wanted: Wanted) -> str:
+    requirement = Requirement(wanted.text)
+    extras = ",".join(sorted(set(map(canonicalize_name, requirement.extras))))
+    versions = ",".join(sorted(map(str, requirement.specifier)))
+    return f"{canonicalize_name(requirement.name)}[{extras}]{versions};{requirement.marker or ''}"
+
+
+def _match_spec(wanted: Wanted) -> str:
+    text = " ".join(wanted.text.lower().split()).removeprefix("conda-forge::")
+    return re.sub(r" ?([<>=!~,|]) ?", r"\1", text)
