@@ -1,0 +1,79 @@
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from builder.cli.output import All, Json, Names, Platforms, Verbose, command, print_json, selection
+
+if TYPE_CHECKING:
+    from builder.model.checks import ImageReport
+
+
+def verify(
+    context: typer.Context,
+    names: Names = None,
+    image: Annotated[
+        str | None, typer.Option(metavar="REF", help="Check this image, whoever built it. Needs no project.")
+    ] = None,
+    check: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="Run only this check; repeatable.")
+    ] = None,
+    require: Annotated[
+        list[str] | None, typer.Option(metavar="ID", help="Fail if this check is skipped; repeatable.")
+    ] = None,
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a JUnit XML report.")] = None,
+    logs: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Where Ray's logs go on failure; by default build/logs."),
+    ] = None,
+    timeout: Annotated[
+        float | None, typer.Option(metavar="SECONDS", min=1, max=3600, help="Each check's time limit.")
+    ] = None,
+    all_images: All = False,
+    platforms: Platforms = None,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Prove an image by running Ray in it, and name the cause of each failure.
+
+    \b
+    Examples:
+      imagebuild verify ray-serve
+      imagebuild verify --image team/ray:nightly --check node --check kuberay
+    """
+    with command(context, as_json, verbose) as project:
+        from builder import pipeline
+        from builder.adapters.files import write_file
+        from builder.model.checks import VerifyOptions
+        from builder.stages.verify import reports
+
+        options = VerifyOptions(
+            image, check or (), require or (), timeout, logs or project.root / "build/logs"
+        )
+        verified = pipeline.verify(project, selection(names, all_images, platforms), options)
+        if junit:
+            write_file(junit, reports.junit(verified))
+        if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+            with open(summary, "a", encoding="utf-8") as file:
+                file.write(reports.markdown(verified))
+    if as_json:
+        print_json(images=verified)
+    else:
+        for report in verified:
+            print_report(report)
+    if not all(report.passed for report in verified):
+        raise typer.Exit(1)
+
+
+def print_report(report: "ImageReport") -> None:
+    from builder.errors import shown
+    from builder.stages.verify.reports import SYMBOLS, advice
+
+    print(report.title)
+    width = min(max(len(check.id) for check in report.checks), 16)
+    for check in report.checks:
+        print(f"{SYMBOLS[check.status]} {check.id:{width}}  {check.detail}".rstrip())
+        for line in advice(check):
+            print(f"  {line}")
+    print(report.tally + (f"; Ray's logs are in {shown(report.logs)}" if report.logs else ""))

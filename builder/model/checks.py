@@ -1,0 +1,73 @@
+"""What `verify` takes and reports."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+
+class Status(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+
+
+@dataclass(frozen=True)
+class VerifyOptions:
+    image: str | None = None
+    """Any image in the engine, in place of the one that `build` loaded."""
+    checks: Sequence[str] = ()
+    """The ids to run; all of them if empty."""
+    require: Sequence[str] = ()
+    """Ids for which a skip is a failure."""
+    timeout: float | None = None
+    """Seconds for each check, in place of its own limit."""
+    logs: Path = Path("build/logs")
+    """A run that fails keeps Ray's logs in a new folder under this one."""
+
+
+@dataclass(frozen=True)
+class Package:
+    name: str
+    version: str
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}"
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    id: str
+    status: Status
+    detail: str
+    cause: str | None = None
+    remedy: str | None = None
+    package: Package | None = None
+    """The installed package that the failure was traced to."""
+    seconds: float = 0
+
+
+@dataclass(frozen=True)
+class ImageReport:
+    name: str
+    reference: str
+    platform: str
+    python: str
+    ray: str
+    checks: list[CheckResult]
+    logs: Path | None = None
+
+    @property
+    def passed(self) -> bool:
+        return not self.count(Status.FAILED)
+
+    def count(self, status: Status) -> int:
+        return sum(check.status is status for check in self.checks)
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} ({self.platform}, Python {self.python}, Ray {self.ray})"
+
+    @property
+    def tally(self) -> str:
+        return ", ".join(f"{self.count(status)} {status}" for status in Status if self.count(status))

@@ -1,0 +1,1 @@
+"""One file for each check: a pytest function under `@check`, found by being in this folder."""

@@ -1,0 +1,16 @@
+"""A second container joins by the head's service name, and gets work in every env."""
+
+from builder.stages.verify.check import Failure, Note, check
+from builder.stages.verify.testbed import Testbed
+
+
+@check("cluster", position=110, needs=["node", "conda"], seconds=180)
+def test_a_worker_joins_and_runs_a_task_in_each_env(testbed: Testbed, note: Note) -> None:
+    image, address = testbed.image, testbed.worker.pod.address
+    for env in image.envs:
+        runtime_env = None if env is image.main else {"conda": env.name}
+        ran = testbed.head.run_task(f"the worker cannot run a task in {env.name}", runtime_env, on=address)
+        if (ran["address"], ran["prefix"]) != (address, env.prefix):
+            detail = f"a task for {env.prefix} on {address} ran in {ran['prefix']} on {ran['address']}"
+            raise Failure(detail, "read the worker's raylet logs")
+    note(f"a worker joins, and runs a task in {', '.join(env.name for env in image.envs)}")

@@ -1,0 +1,67 @@
+"""A cluster of its own, under the users and shells that KubeRay and OpenShift impose."""
+
+from builder.stages.verify.check import Failure, Note, check
+from builder.stages.verify.node import Node
+from builder.stages.verify.pod import Crash, Pod
+from builder.stages.verify.testbed import Testbed
+
+# OpenShift's uids are of this size, and have no entry in /etc/passwd.
+_ARBITRARY = "1000680000"
+_PROGRAMS = {
+    "wget": "KubeRay's probes",
+    "grep": "KubeRay's probes",
+    "python": "a RayJob's submitter",
+    "ray": "KubeRay's start command",
+}
+
+
+@check("kuberay", position=130, needs=["node"], seconds=150)
+def test_kuberay_can_start_and_probe_the_image(testbed: Testbed, note: Note) -> None:
+    _has_the_programs(testbed)
+    # KubeRay uses `bash -c` from 1.4 on, and a login shell before.
+    failing = f"a head does not stay up as uid {_ARBITRARY} in group 0"
+    pod = testbed.start_pod("kuberay-head", user=f"{_ARBITRARY}:0")
+    _can_write(pod, _ARBITRARY)
+    head = testbed.start_node(pod, failing, shell=["bash", "-c"])
+    _probe(head, _ARBITRARY)
+
+    pod = testbed.start_pod("kuberay-worker", user="1000")
+    _can_write(pod, "1000")
+    waited = pod.run("ray", "health-check", "--address", head.gcs_address)
+    if waited.code:
+        raise Crash("the worker's init container cannot reach the head", pod, waited.stdout + waited.stderr)
+    failing = "a worker does not join as uid 1000 under bash -lc"
+    worker = testbed.start_node(pod, failing, head=head, shell=["bash", "-lc"])
+    _probe(worker, "1000")
+
+    head.run_task(f"a task does not return as uid {_ARBITRARY}")
+    testbed.stop_node(worker)
+    testbed.stop_node(head)
+    note("the start commands and probes work as uid 1000 and as an arbitrary uid in group 0")
+
+
+def _has_the_programs(testbed: Testbed) -> None:
+    for program, needed_by in _PROGRAMS.items():
+        if testbed.pod.container.run(["bash", "-c", f"command -v {program}"]).code:
+            raise Failure(
+                f"there is no {program} on PATH, which {needed_by} cannot do without", f"install {program}"
+            )
+    if not testbed.image.has_extra("default"):
+        raise Failure(
+            "KubeRay's probes ask the dashboard and its agent, which need ray[default]", "install it"
+        )
+
+
+def _can_write(pod: Pod, uid: str) -> None:
+    """Ray's own error for this is a bare PermissionError."""
+    script = (
+        'folder="${RAY_TMPDIR:-${TMPDIR:-/tmp}}/ray"; echo "$folder"; mkdir -p "$folder" && test -w "$folder"'
+    )
+    if (done := pod.run("bash", "-c", script)).code:
+        remedy = "remove that folder from the image, or make it writable for all (chmod 1777)"
+        raise Failure(f"uid {uid} cannot write to {done.stdout.strip()}, where Ray keeps its session", remedy)
+
+
+def _probe(node: Node, uid: str) -> None:
+    if (done := node.pod.container.run(node.kuberay_probe)).code:
+        raise Crash(f"KubeRay's probe fails as uid {uid}", node.pod, done.stderr)

@@ -1,0 +1,50 @@
+"""Every check runs with the image's proxy variables pointing at a real proxy. This one reads its log."""
+
+import pytest
+
+from builder.stages.verify.check import Failure, Note, check
+from builder.stages.verify.checks.client import connect_client
+from builder.stages.verify.checks.job import submit_job
+from builder.stages.verify.diagnosis import captured_by_proxy
+from builder.stages.verify.testbed import SITE_URL, Testbed
+
+
+@check("proxy", position=120, needs=["node"], seconds=180)
+def test_only_outbound_requests_go_through_the_proxy(testbed: Testbed, note: Note) -> None:
+    if not testbed.proxy_variables:
+        pytest.skip("the image sets no proxy")
+    image, nodes = testbed.image, [testbed.head]
+    _outbound_is_proxied(testbed)
+    # What an earlier check has shown already needs no second wait for a time-out.
+    _nothing_is_captured(testbed)
+    nodes.append(testbed.worker)
+    spared = ["a worker"]
+    if image.has_extra("default"):
+        for node in nodes:
+            node.pod.run(*node.kuberay_probe)
+        _nothing_is_captured(testbed)
+        submit_job(testbed)
+        has_wget = testbed.pod.run("wget", "--help").code == 0
+        spared += ["a job", "KubeRay's probes"] if has_wget else ["a job"]
+    if image.has_extra("client"):
+        connect_client(testbed)
+        spared.append("Ray Client")
+    _nothing_is_captured(testbed)
+    note(f"outbound requests use the proxy, and these do not: {', '.join(spared)}")
+
+
+def _outbound_is_proxied(testbed: Testbed) -> None:
+    routes = testbed.peer.probe("outbound", "an outbound request fails", url=f"{SITE_URL}/route")
+    if direct := [client for client, route in routes.items() if route != "proxied"]:
+        raise Failure(
+            f"outbound requests by {', '.join(direct)} do not go through the proxy",
+            testbed.image.remedy(
+                spec="set the proxy with [runtime] proxy in {spec}, and not with env",
+                dockerfile="set http_proxy and https_proxy in both letter cases, and keep * out of no_proxy",
+            ),
+        )
+
+
+def _nothing_is_captured(testbed: Testbed) -> None:
+    if captured := testbed.captured():
+        raise captured_by_proxy(testbed.image, "the proxy cuts Ray off from itself", captured)

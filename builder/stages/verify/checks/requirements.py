@@ -1,0 +1,45 @@
+"""`pip check` passes over extras, and knows nothing of the lock."""
+
+from collections.abc import Mapping
+
+from packaging.utils import canonicalize_name
+
+from builder.stages.verify.check import Failure, Note, check, listed
+from builder.stages.verify.environment import Environment, same_version
+from builder.stages.verify.survey import Image
+
+
+@check("requirements", position=20)
+def test_every_requirement_is_met_and_the_lock_is_what_is_installed(image: Image, note: Note) -> None:
+    for env in image.envs:
+        if unmet := env.unmet(image.extras(env)):
+            raise Failure(
+                f"in {env.name}, {listed([str(each) for each in unmet])}",
+                image.remedy(
+                    spec="run imagebuild build; if that does not help, a [[run]] in {spec} changes packages",
+                    dockerfile=f'install "{unmet[0].wanted}", in the same pip command as the other packages',
+                ),
+                package=unmet[0].found,
+            )
+    installed = {env.name: env for env in image.envs}
+    for name, locked in image.lock.all_envs.items() if image.lock else ():
+        found = (
+            differences(installed[name], locked.versions()) if name in installed else ["there is no Python"]
+        )
+        if found:
+            raise Failure(
+                f"{name} differs from the lock: {listed(found)}",
+                "run imagebuild build, and add packages through the spec rather than with pip or conda",
+            )
+    counts = ", ".join(f"{len(env.versions)} packages in {env.name}" for env in image.envs)
+    note(f"{counts}; {'all as locked' if image.lock else 'the image has no lock'}")
+
+
+def differences(env: Environment, locked: Mapping[str, str]) -> list[str]:
+    pins: dict[str, str] = {canonicalize_name(name): version for name, version in locked.items()}
+    return [
+        f"{name} is {env.versions.get(name, 'absent')}, "
+        + (f"locked at {pins[name]}" if name in pins else "not locked")
+        for name in sorted({*pins, *env.versions})
+        if not same_version(pins.get(name, ""), env.versions.get(name, ""))
+    ]

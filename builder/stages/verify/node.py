@@ -1,0 +1,77 @@
+"""A Ray node, started as KubeRay starts one."""
+
+import shlex
+from dataclasses import dataclass
+from typing import Any
+
+from builder.stages.verify.pod import Pod
+
+GCS_PORT, DASHBOARD_PORT, CLIENT_PORT, AGENT_PORT = 6379, 8265, 10001, 52365
+AGENT_HEALTH = f"http://localhost:{AGENT_PORT}/api/local_raylet_healthz"
+GCS_HEALTH = f"http://localhost:{DASHBOARD_PORT}/api/gcs_healthz"
+
+# What `ray start` printed, and its exit code once it has ended.
+START_LOG, EXIT_FILE = "/dev/shm/ray_start.log", "/dev/shm/ray_start.exit"
+
+
+@dataclass(frozen=True)
+class Node:
+    pod: Pod
+    head_name: str
+    """The host name of the cluster's head, which may be this node."""
+    is_head: bool
+    has_dashboard: bool
+    has_client_server: bool
+
+    @property
+    def gcs_address(self) -> str:
+        return f"{self.head_name}:{GCS_PORT}"
+
+    @property
+    def dashboard_url(self) -> str:
+        return f"http://{self.head_name}:{DASHBOARD_PORT}"
+
+    @property
+    def client_url(self) -> str:
+        return f"ray://{self.head_name}:{CLIENT_PORT}"
+
+    @property
+    def health_urls(self) -> list[str]:
+        return [AGENT_HEALTH, *([GCS_HEALTH] if self.is_head else [])] if self.has_dashboard else []
+
+    @property
+    def kuberay_probe(self) -> list[str]:
+        """The readiness and liveness probe that KubeRay gives this kind of pod."""
+        steps = (f"wget --tries 1 -T 10 -q -O- {url} | grep success" for url in self.health_urls)
+        return ["bash", "-c", " && ".join(steps)]
+
+    def start_script(self) -> str:
+        options = ["--block", f"--node-ip-address={self.pod.address}", "--metrics-export-port=8080"]
+        options += [f"--dashboard-agent-listen-port={AGENT_PORT}", "--object-store-memory=200000000"]
+        if self.is_head:
+            options += ["--head", "--num-cpus=2", "--disable-usage-stats", "--dashboard-host=0.0.0.0"]
+            # Unless told that the dashboard is wanted, Ray carries on without one that crashes.
+            options += ["--include-dashboard=true"] if self.has_dashboard else []
+        else:
+            # With no CPUs, a worker gets only the tasks that are sent to it.
+            options += [f"--address={self.gcs_address}", "--num-cpus=0"]
+        start = shlex.join(["ray", "start", *options])
+        return f"ulimit -n 65536; {start} >{START_LOG} 2>&1; echo $? >{EXIT_FILE}"
+
+    def wait_until_healthy(self, failing: str) -> None:
+        self.pod.probe(
+            "health",
+            failing,
+            start_log=START_LOG,
+            exit_file=EXIT_FILE,
+            urls=self.health_urls,
+            ports=[CLIENT_PORT] if self.is_head and self.has_client_server else [],
+        )
+
+    def run_task(self, failing: str, runtime_env: dict[str, Any] | None = None, **given: Any) -> Any:
+        """Where a task ran: its `address`, `prefix` and `variables`. See the probe for what may be given."""
+        return self.pod.probe("task", failing, runtime_env=runtime_env, **given)
+
+    def python(self, code: str) -> str:
+        """Run a driver on this node, in which `ray.init()` joins the cluster, and return what it prints."""
+        return str(self.pod.probe("driver", "the driver fails", code=code))

@@ -1,0 +1,200 @@
+"""The pytest plugin that picks and orders checks, gives them fixtures, and turns outcomes into results."""
+
+import re
+import time
+import traceback
+from collections.abc import Generator
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from testinfra.host import Host
+
+from builder.adapters.process import redact
+from builder.errors import ImagebuildError, InputError, Origin, nearest, shown
+from builder.model.checks import CheckResult, Status, VerifyOptions
+from builder.progress import step
+from builder.stages.verify.check import Check, Failure, Note
+from builder.stages.verify.deadline import Hang
+from builder.stages.verify.diagnosis import diagnose
+from builder.stages.verify.host import host_of
+from builder.stages.verify.node import Node
+from builder.stages.verify.pod import Crash
+from builder.stages.verify.survey import Image
+from builder.stages.verify.testbed import Testbed
+from builder.stages.verify.tracebacks import plain
+
+_HOUSEKEEPING_SECONDS = 60
+
+
+class Checks:
+    def __init__(self, testbed: Testbed, options: VerifyOptions, patience: float) -> None:
+        self.results: dict[str, CheckResult] = {}
+        self.abort: BaseException | None = None
+        """What ended the run early. pytest would swallow it, so the caller raises it."""
+        self._testbed, self._options, self._patience = testbed, options, patience
+        self._checks: dict[pytest.Item, Check] = {}
+        self._started, self._captured_before, self._note = 0.0, 0, ""
+
+    @pytest.fixture(scope="session")
+    def testbed(self) -> Testbed:
+        return self._testbed
+
+    @pytest.fixture(scope="session")
+    def image(self) -> Image:
+        return self._testbed.image
+
+    @pytest.fixture(scope="session")
+    def host(self) -> Host:
+        """The container in which the head runs."""
+        return host_of(self._testbed.pod)
+
+    @pytest.fixture(scope="session")
+    def node(self) -> Node:
+        """The running head."""
+        return self._testbed.head
+
+    @pytest.fixture
+    def note(self) -> Note:
+        return lambda text: setattr(self, "_note", text)
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        config.addinivalue_line("markers", "check: one of imagebuild's own checks")
+
+    def pytest_exception_interact(
+        self, node: pytest.Item | pytest.Collector, call: pytest.CallInfo[None]
+    ) -> None:
+        if isinstance(node, pytest.Collector) and call.excinfo and not self.abort:
+            self.abort = unloadable(node.path, call.excinfo.value)
+
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        try:
+            if not self.abort:
+                self._run(self._choose(session.items))
+        except (Exception, KeyboardInterrupt) as error:
+            self.abort = error
+        return True
+
+    def _choose(self, items: list[pytest.Item]) -> list[pytest.Item]:
+        for item in items:
+            mark = item.get_closest_marker("check")
+            # A user's check goes by pytest's name for it, within its folder.
+            self._checks[item] = mark.args[0] if mark else Check(item.nodeid)
+        known = {name for check in self._checks.values() for name in _names(check)}
+        for asked in (*self._options.checks, *self._options.require):
+            if asked not in known:
+                raise InputError(f"there is no check {asked}", nearest(asked, known))
+        wanted = {*self._options.checks, *self._options.require} if self._options.checks else known
+        chosen = [item for item in items if wanted & _names(self._checks[item])]
+        return sorted(chosen, key=lambda item: self._checks[item].position)
+
+    def _run(self, items: list[pytest.Item]) -> None:
+        with step(f"inspect {self._testbed.reference}"):
+            try:
+                with self._testbed.deadline.limit(_HOUSEKEEPING_SECONDS * self._patience):
+                    _ = self._testbed.image
+            except (Crash, Hang):
+                cause = f"the shell or the Python of {self._testbed.reference} does not answer"
+                raise InputError(cause, "Check that `bash -c 'python -V'` works in the image.") from None
+        for item, following in zip(items, [*items[1:], None], strict=False):
+            with step(f"check {self._checks[item].id}"):
+                self._started, self._note = time.monotonic(), ""
+                self._captured_before = len(self._testbed.captured())
+                item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
+            if self.abort:
+                return
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_setup(self, item: pytest.Function) -> Generator[None]:
+        check = self._checks[item]
+        for ground in (*(["node"] if "node" in item.fixturenames else []), *check.needs):
+            if ground in self.results and self.results[ground].status is Status.FAILED:
+                pytest.skip(f"it builds on {ground}, which failed")
+        return (yield from self._limited(item))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
+        return (yield from self._limited(item))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None]:
+        return (yield from self._limited(item))
+
+    def _limited(self, item: pytest.Item) -> Generator[None]:
+        with self._testbed.deadline.limit(
+            self._options.timeout or self._checks[item].seconds * self._patience
+        ):
+            return (yield)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        check, error = self._checks[item], call.excinfo.value if call.excinfo else None
+        earlier = self.results.get(check.id)
+        if isinstance(error, ImagebuildError):
+            self.abort = error
+        elif (call.when == "call" or not report.passed) and not (earlier and earlier.status is Status.FAILED):
+            seconds = time.monotonic() - self._started
+            if report.failed:
+                result = self._failed(check, self._explain(item, error, seconds))
+            elif report.skipped:
+                result = self._skipped(check, getattr(report, "wasxfail", None) or str(error))
+            else:
+                result = CheckResult(check.id, Status.PASSED, self._note)
+            self.results[check.id] = replace(result, seconds=round(seconds, 1))
+        return report
+
+    def _skipped(self, check: Check, reason: str) -> CheckResult:
+        if _names(check) & set(self._options.require):
+            remedy = "give the check what it lacks, or leave out --require"
+            return self._failed(check, Failure(f"it is required, but was skipped: {reason}", remedy))
+        return CheckResult(check.id, Status.SKIPPED, reason)
+
+    def _failed(self, check: Check, failure: Failure) -> CheckResult:
+        detail = redact(plain(failure.detail)).replace(self._testbed.token, "***")
+        cause = failure.cause and redact(failure.cause)
+        return CheckResult(check.id, Status.FAILED, detail, cause, failure.remedy, failure.package)
+
+    def _explain(self, item: pytest.Item, error: BaseException | None, seconds: float) -> Failure:
+        match error:
+            case Failure():
+                return error
+            case Crash():
+                try:
+                    with self._testbed.deadline.limit(_HOUSEKEEPING_SECONDS * self._patience):
+                        captured = self._testbed.captured()[self._captured_before :]
+                        return diagnose(error, self._testbed, seconds, captured)
+                except Hang:
+                    return Failure(error.what, "the container stopped answering; check the engine's memory")
+            case Hang():
+                return Failure(str(error), "on a slow machine, raise --timeout")
+            case pytest.FixtureLookupError():
+                return Failure(f"there is no fixture {error.argname}", "use host, node, image or note")
+            case _:
+                said = " ".join(str(error or "it passed, though marked xfail").split())[:400]
+                detail = said if isinstance(error, AssertionError) else f"{type(error).__name__}: {said}"
+                return Failure(detail, f"see {_origin(item.path, error)}")
+
+
+def _names(check: Check) -> set[str]:
+    """A user's check can also be picked by its file."""
+    return {check.id, check.id.partition("::")[0]}
+
+
+def unloadable(path: Path, error: BaseException) -> InputError:
+    while isinstance(error, pytest.Collector.CollectError) and error.__cause__:
+        error = error.__cause__
+    said = error.msg if isinstance(error, SyntaxError) else re.sub(r"\s+", " ", str(error))
+    remedy = f"Correct {shown(path)}. It runs on this machine, in imagebuild's Python; use the host fixture"
+    cause = f"this check does not import: {type(error).__name__}: {said}"
+    return InputError(cause, f"{remedy} to reach the image.", _origin(path, error))
+
+
+def _origin(path: Path, error: BaseException | None) -> Origin:
+    """The last line of the file that the error passed through."""
+    if isinstance(error, SyntaxError):
+        return Origin(path, error.lineno)
+    frames = traceback.extract_tb(error.__traceback__) if error else ()
+    return Origin(path, next((f.lineno for f in reversed(frames) if Path(f.filename) == path), None))

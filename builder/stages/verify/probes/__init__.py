@@ -1,0 +1,5 @@
+"""Scripts that run inside the image, on its Python (3.8 or newer), with only what it has installed.
+
+Each has a `main` that takes and returns JSON values; `run.py` calls it. A probe reports what it saw,
+and its check judges that.
+"""

@@ -1,0 +1,35 @@
+"""This Python, and every distribution that it can import."""
+
+from __future__ import annotations
+
+import os
+import platform
+import sys
+from importlib import metadata
+from typing import Any
+
+
+def main() -> dict[str, Any]:
+    distributions = [
+        {"name": found.metadata["Name"], "version": found.version, "requires": found.requires or []}
+        for found in metadata.distributions()
+        if found.read_text("METADATA") or found.read_text("PKG-INFO") or found.read_text("")
+        if found.metadata["Name"] and found.version
+    ]
+    markers = {
+        "implementation_name": sys.implementation.name,
+        "implementation_version": platform.python_version(),
+        "os_name": os.name,
+        "platform_machine": platform.machine(),
+        "platform_python_implementation": platform.python_implementation(),
+        "platform_system": platform.system(),
+        "python_full_version": platform.python_version(),
+        "python_version": ".".join(platform.python_version_tuple()[:2]),
+        "sys_platform": sys.platform,
+    }
+    return {
+        "python": sys.executable,
+        "prefix": sys.prefix,
+        "markers": markers,
+        "distributions": distributions,
+    }

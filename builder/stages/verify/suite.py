@@ -1,0 +1,128 @@
+"""Run the checks on one image, in a pytest session that nothing of the user's set-up can reach."""
+
+import io
+import os
+import re
+import shlex
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, redirect_stdout, suppress
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import pytest
+
+from builder.adapters.engine import Engine, connect
+from builder.adapters.files import write_file
+from builder.adapters.process import redact
+from builder.adapters.sandbox import Sandbox
+from builder.errors import InputError, SurroundingsError
+from builder.model.checks import ImageReport, Status, VerifyOptions
+from builder.model.platform import Platform
+from builder.model.target import Target
+from builder.stages.verify.deadline import Hang
+from builder.stages.verify.diagnosis import read_logs
+from builder.stages.verify.plugin import Checks
+from builder.stages.verify.testbed import Testbed
+
+_OWN_CHECKS = Path(__file__).with_name("checks")
+# How many times longer each check may take under QEMU.
+_EMULATED_PATIENCE = 8
+
+
+def verify_image(reference: str, target: Target | None, options: VerifyOptions) -> ImageReport:
+    """With a target, the image is held to its lock, and the checks beside its spec run too."""
+    engine = connect()
+    about = _inspect(engine, reference, target)
+    platform = _runnable_platform(engine, reference, about)
+    name = target.name if target else reference
+    with closing(Sandbox(engine)) as sandbox:
+        testbed = Testbed(sandbox, reference, about, target)
+        checks = Checks(testbed, options, 1 if platform is engine.platform else _EMULATED_PATIENCE)
+        _run_pytest(checks, target.definition.path.with_suffix(".checks").resolve() if target else None)
+        results = list(checks.results.values())
+        failed = any(result.status is Status.FAILED for result in results)
+        logs = _keep_logs(testbed, options.logs, name) if failed and testbed.nodes else None
+    image = testbed.image
+    return ImageReport(name, reference, platform, image.main.python_version, image.ray, results, logs)
+
+
+def _inspect(engine: Engine, reference: str, target: Target | None) -> dict[str, Any]:
+    if not re.fullmatch(r"(?:[\w.:-]+/)*[a-z0-9][a-z0-9._-]*(?::\w[\w.-]*)?(?:@\w+:[0-9a-f]+)?", reference):
+        raise InputError(
+            f"{redact(reference)!r} is not an image reference", "Write it as NAME:TAG, or give an ID."
+        )
+    if about := engine.inspect(reference):
+        return about
+    ours = target and reference.startswith("imagebuild/")
+    remedy = f"Run imagebuild build {target.name}" if target and ours else f"Run docker pull {reference}"
+    raise InputError(f"the engine has no image {reference}", remedy)
+
+
+def _runnable_platform(engine: Engine, reference: str, about: dict[str, Any]) -> Platform:
+    made_for = f"{about['Os']}/{about['Architecture']}"
+    if made_for not in list(Platform):
+        raise InputError(f"{reference} is for {made_for}", f"Give an image for {' or '.join(Platform)}.")
+    if not engine.can_run(platform := Platform(made_for)):
+        raise SurroundingsError(
+            f"{reference} is for {platform}, which this {engine.platform} engine cannot emulate",
+            "Verify it on an engine of that architecture.",
+        )
+    return platform
+
+
+def _run_pytest(checks: Checks, users_checks: Path | None) -> None:
+    folders = [_OWN_CHECKS, *([users_checks] if users_checks and users_checks.is_dir() else [])]
+    arguments = [
+        *("-c", os.devnull, f"--rootdir={folders[-1]}", f"--confcutdir={folders[-1]}"),
+        *("-o", "python_files=*.py", "-o", f"pythonpath={shlex.join(map(str, folders[1:]))}"),
+        *("--import-mode=importlib", "--capture=no", "-p", "no:cacheprovider", "-p", "no:faulthandler"),
+        *("-p", "no:logging"),
+    ]
+    with _isolated(folders[1:]):
+        code = pytest.main([*arguments, *map(str, folders)], plugins=[checks])
+    if checks.abort:
+        raise checks.abort
+    if code == pytest.ExitCode.INTERRUPTED:
+        raise KeyboardInterrupt
+    if code not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED) or not checks.results:
+        raise InputError(f"pytest could not load the checks in {folders[-1]}", "Correct its conftest.py.")
+
+
+@contextmanager
+def _isolated(users_folders: list[Path]) -> Iterator[None]:
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+    with (
+        patch.dict(os.environ, variables | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}, clear=True),
+        patch.object(sys, "dont_write_bytecode", True),
+        # pytest's own report has no reader, and stdout is kept for ours.
+        redirect_stdout(io.StringIO()),
+    ):
+        try:
+            yield
+        finally:
+            # The next image's checks may have modules of the same names.
+            for name, module in list(sys.modules.items()):
+                file = Path(getattr(module, "__dict__", {}).get("__file__") or "")
+                if any(file.is_relative_to(folder) for folder in users_folders):
+                    del sys.modules[name]
+
+
+def _keep_logs(testbed: Testbed, parent: Path, name: str) -> Path:
+    parent.mkdir(parents=True, exist_ok=True)
+    prefix = f"{_file_name(name)[:80]}-{time.strftime('%Y%m%d-%H%M%S')}-"
+    folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
+    with suppress(Hang), testbed.deadline.limit(60):
+        for node in testbed.nodes:
+            for log, text in read_logs(node.pod).items():
+                write_file(
+                    folder / node.pod.name / _file_name(log), redact(text).replace(testbed.token, "***")
+                )
+    return folder
+
+
+def _file_name(text: str) -> str:
+    return re.sub(r"[^\w.-]|^\.", "_", text)

@@ -1,0 +1,144 @@
+"""The containers that the checks of one image share. Each starts when a check first asks for it."""
+
+import secrets
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+from urllib.parse import urlsplit
+
+from builder.adapters.sandbox import Sandbox
+from builder.errors import InputError, SurroundingsError
+from builder.model.target import Target
+from builder.stages.verify.deadline import Deadline
+from builder.stages.verify.node import Node
+from builder.stages.verify.pod import Crash, Entry, Pod
+from builder.stages.verify.survey import Image, survey
+
+# The name that KubeRay gives a head's service.
+HEAD_NAME = "{}-svc.default.svc.cluster.local"
+# One container plays all that is outside the cluster: the proxy, a package index and a web site.
+OUTSIDE_NAME, PROXY_PORT, SITE_PORT = "outside.imagebuild.test", 3128, 8080
+PROXY_URL, SITE_URL = f"http://{OUTSIDE_NAME}:{PROXY_PORT}", f"http://{OUTSIDE_NAME}:{SITE_PORT}"
+_PROXY_LOG = "/dev/shm/proxy.log"
+
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "grpc_proxy")
+# If imagebuild is killed outright, its containers still end.
+_LIFETIME_SECONDS = 7200
+_FAST_RAY_FOLDER = {"tmpfs": {"/tmp/ray": "exec,mode=1777"}}
+
+
+class Testbed:
+    __test__ = False
+
+    def __init__(
+        self, sandbox: Sandbox, reference: str, about: Mapping[str, Any], target: Target | None
+    ) -> None:
+        """`about` is what the engine's `inspect` says of the image."""
+        self.sandbox, self.reference, self.target = sandbox, reference, target
+        self.image_id: str = about["Id"]
+        settings = (about["Config"] or {}).get("Env") or ()
+        self.variables: dict[str, str] = dict(setting.partition("=")[::2] for setting in settings)
+        self.deadline = Deadline()
+        self.nodes: list[Node] = []
+        self.token = secrets.token_hex(32)
+        self._pods: list[Pod] = []
+
+    @cached_property
+    def proxy_variables(self) -> list[str]:
+        return [name for name, value in self.variables.items() if name.lower() in _PROXY_VARIABLES and value]
+
+    @cached_property
+    def image(self) -> Image:
+        return survey(self.pod, self.reference, self.target)
+
+    @cached_property
+    def pod(self) -> Pod:
+        """The first container, in which the head runs once a check needs it."""
+        try:
+            return self.start_pod("head", host_options=_FAST_RAY_FOLDER)
+        except SurroundingsError as error:
+            if "bash" in error.cause and "not found" in error.cause:
+                remedy = "Install bash: KubeRay and Ray's runtime envs both start their processes with it."
+                raise InputError(f"{self.reference} has no bash", remedy) from None
+            raise
+
+    @cached_property
+    def peer(self) -> Pod:
+        """A second container, for clients, submitters and the worker."""
+        return self.start_pod("peer", host_options=_FAST_RAY_FOLDER)
+
+    @cached_property
+    def head(self) -> Node:
+        return self.start_node(self.pod, "the head does not stay up")
+
+    @cached_property
+    def worker(self) -> Node:
+        return self.start_node(self.peer, "a worker does not join", head=self.head)
+
+    @cached_property
+    def outside(self) -> Pod:
+        pod = self.start_pod("outside", aliases=[OUTSIDE_NAME])
+        given = {"name": OUTSIDE_NAME, "proxy_port": PROXY_PORT, "site_port": SITE_PORT, "log": _PROXY_LOG}
+        command = pod.probe_command("outside", _LIFETIME_SECONDS, None, **given)
+        self.sandbox.spawn(pod.container, pod.in_shell(command))
+        pod.probe("health", "the check's own proxy and index do not start", ports=[PROXY_PORT, SITE_PORT])
+        return pod
+
+    def start_pod(
+        self,
+        name: str,
+        *,
+        aliases: Sequence[str] = (),
+        host_options: Mapping[str, Any] | None = None,
+        user: str | None = None,
+    ) -> Pod:
+        """Another container of the image. `host_options` are those of the SDK's `create_host_config`."""
+        variables = {"RAY_AUTH_TOKEN": self.token, "RAY_USAGE_STATS_ENABLED": "0"}
+        # The image's own proxy is out of reach, so ours stands in for it. `no_proxy` stays as it is.
+        variables |= dict.fromkeys(self.proxy_variables, PROXY_URL)
+        container = self.sandbox.start(
+            self.image_id,
+            ["bash", "-c", f"sleep {_LIFETIME_SECONDS} & wait"],
+            aliases=aliases or [HEAD_NAME.format(name)],
+            host_options={"shm_size": "512m", **(host_options or {})},
+            environment=variables,
+            user=user,
+            healthcheck={"test": ["NONE"]},
+        )
+        entry = self._pods[0].entry if self._pods else Entry()
+        pod = Pod(name, container, self.sandbox.address(container), entry, self.deadline)
+        pod.install_probes()
+        self._pods.append(pod)
+        return pod
+
+    def start_node(
+        self, pod: Pod, failing: str, *, head: Node | None = None, shell: Sequence[str] = ()
+    ) -> Node:
+        """Start a head, or a worker of `head`, and wait until it is healthy."""
+        if self.proxy_variables:
+            _ = self.outside
+        head_name = head.head_name if head else HEAD_NAME.format(pod.name)
+        node = Node(pod, head_name, not head, self.image.has_extra("default"), self.image.has_extra("client"))
+        self.nodes.append(node)
+        self.sandbox.spawn(pod.container, [*(shell or pod.entry.shell), node.start_script()])
+        try:
+            node.wait_until_healthy(failing)
+        except Crash:
+            # If the command cannot even be imported, this tells more than its printed traceback does.
+            pod.probe("ray_command", "the ray command crashes on start")
+            raise
+        return node
+
+    def stop_node(self, node: Node) -> None:
+        self.sandbox.stop(node.pod.container)
+        self.nodes.remove(node)
+
+    def proxied(self) -> list[str]:
+        """The address of every request that has reached the proxy."""
+        return self.outside.run("cat", _PROXY_LOG).stdout.split() if "outside" in vars(self) else []
+
+    def captured(self) -> list[str]:
+        """Those of them that were meant for the cluster itself."""
+        own = {"localhost", "127.0.0.1", "::1", "0.0.0.0"}
+        own |= {host for pod in self._pods for host in (pod.address, HEAD_NAME.format(pod.name))}
+        return [url for url in self.proxied() if urlsplit(url).hostname in own]
