@@ -35,6 +35,8 @@ class Change:
 class CheckOptions:
     files: Sequence[Path]
     groups: Sequence[str] = ()
+    ignore: Sequence[str] = ()
+    """Ids of findings to leave out."""
     skip_unrelated: bool = False
     """Pass over named files that hold no Ray resource, as is done in a folder."""
 

@@ -1,0 +1,1 @@
+"""Reading, pinning and checking the files that run an image: KubeRay, Helm, Kustomize, the launcher."""

@@ -1,0 +1,146 @@
+"""`check`: read manifests against an image's lock, offline."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from builder.errors import InputError, nearest
+from builder.model.manifests import CheckOptions, Finding
+from builder.model.reference import Reference
+from builder.model.runtime import environment
+from builder.model.target import Target
+from builder.stages.manifests import findings as rules
+from builder.stages.manifests.files import search
+from builder.stages.manifests.gpus import gpu_findings, gpu_request, has_cuda, hidden_gpus
+from builder.stages.manifests.images import fields_in_use, read_image
+from builder.stages.manifests.launcher import command_findings
+from builder.stages.manifests.packages import Contents
+from builder.stages.manifests.proxy import container_findings, container_variables, env_vars_findings
+from builder.stages.manifests.resources import (
+    ImageField,
+    Resource,
+    no_ray_resource,
+    require_groups,
+    resources_in,
+)
+from builder.stages.manifests.runtime_env import runtime_env_findings
+from builder.stages.manifests.tree import Value
+
+# What envsubst, Kubernetes, template engines and people leave in place of a value.
+_PLACEHOLDER = re.compile(r"\$\{[^{}]+\}|\$\(\w+\)|\$\w+|\{\{[^{}]*\}\}|<[^<>]+>|__\w+__|^[A-Z][A-Z_]+$")
+_ANY_DIGEST = "sha256:" + "0" * 64
+
+
+def check_manifests(options: CheckOptions, targets: list[Target]) -> list[Finding]:
+    ids = [rule.id for rule in rules.RULES]
+    for ignored in options.ignore:
+        if ignored not in ids:
+            raise InputError(f"there is no finding {ignored!r} to ignore", nearest(ignored, ids))
+    checker = _Checker(targets, options.groups)
+    nothing = None if options.skip_unrelated else no_ray_resource()
+
+    found: list[Finding] = []
+    groups: set[str] = set()
+    for _, documents in search(options.files, lambda root: resources_in(root, [checker.name]), nothing):
+        for resource in (resource for resources in documents for resource in resources):
+            groups |= resource.groups
+            if resource.is_among(options.groups):
+                found += checker.findings(resource)
+    if not options.skip_unrelated:
+        require_groups(options.groups, groups)
+    # Aliases and platforms repeat a finding.
+    return sorted({finding for finding in found if finding.id not in options.ignore})
+
+
+class _Checker:
+    def __init__(self, targets: list[Target], groups: Sequence[str]) -> None:
+        self.groups = groups
+        self.name = targets[0].name
+        self.platforms = [Contents(target) for target in targets]
+        self.spec = self.platforms[0].spec
+        self.variables = environment(targets[0].definition.spec.runtime)
+        self.has_cuda = has_cuda(targets)
+        self.pin = f"Run imagebuild pin FILE --name {self.name} --image REF, with the REF that push prints."
+
+    def findings(self, resource: Resource) -> Iterator[Finding]:
+        for image in fields_in_use(resource, self.groups):
+            yield from self._image(image)
+        for container in resource.containers:
+            if self._takes(container.group):
+                yield from container_findings(container, self.variables)
+        yield from self._gpus(resource)
+        for platform in self.platforms:
+            yield from self._ray(resource, platform)
+            for command in (command for group, command in resource.commands if self._takes(group)):
+                yield from command_findings(command, platform)
+        for string in (*resource.serve_configs, *resource.runtime_envs):
+            yield from self._embedded(resource, string)
+
+    def _takes(self, group: str | None) -> bool:
+        return not self.groups or group is None or group in self.groups
+
+    def _image(self, image: ImageField) -> Iterator[Finding]:
+        reference, place = read_image(image)
+        if not reference:
+            yield rules.IMAGE_MISSING.at(place.origin, f"{place.name} names no image", self.pin)
+            return
+        # With a stand-in for each placeholder, what is wrong around them shows.
+        name, at, digest = reference.partition("@")
+        digest = _ANY_DIGEST if _PLACEHOLDER.fullmatch(digest) else _PLACEHOLDER.sub("0" * 64, digest)
+        filled = _PLACEHOLDER.sub("x", name) + at + digest
+        try:
+            Reference.parse(filled)
+        except InputError as error:
+            with_placeholders = (
+                f"{reference!r} is not an image reference, even with its placeholders filled in"
+            )
+            message = error.cause if filled == reference else with_placeholders
+            yield rules.IMAGE_MALFORMED.at(place.origin, message, error.remedy)
+            return
+        if filled != reference:
+            yield rules.IMAGE_PLACEHOLDER.at(place.origin, f"{reference} is still a placeholder", self.pin)
+        elif not digest:
+            message = f"{reference} has no digest, so nodes that start later may get another image"
+            yield rules.IMAGE_UNPINNED.at(place.origin, message, self.pin)
+
+    def _ray(self, resource: Resource, platform: Contents) -> Iterator[Finding]:
+        stated, locked = resource.ray_version, platform.lock.ray.version
+        if stated and stated.text != locked:
+            message = f"rayVersion is {stated.text}, but {self.name} has Ray {locked}"
+            yield rules.RAY_VERSION.at(stated.origin, message, f"Write {locked}; pin --name does it for you.")
+        if resource.kind == "RayService" and not platform.has_extra("serve"):
+            message = f"a RayService needs Ray's serve extra, which {self.name} lacks"
+            remedy = f'Add "serve" to extras under [ray] in {self.spec}.'
+            yield rules.SERVE_EXTRA.at(resource.root["kind"].origin, message, remedy)
+
+    def _gpus(self, resource: Resource) -> Iterator[Finding]:
+        if self.has_cuda:
+            if resource.kind == "launcher":
+                yield from hidden_gpus(resource.root, self.variables)
+            return
+        amounts = [*resource.gpus, *((each.group, gpu_request(each)) for each in resource.containers)]
+        for group, amount in amounts:
+            if self._takes(group):
+                yield from gpu_findings(amount, self.platforms[0])
+
+    def _embedded(self, resource: Resource, string: Value) -> Iterator[Finding]:
+        try:
+            root = string.embedded()
+        except InputError as error:
+            origin = error.origin or string.origin
+            yield rules.EMBEDDED_YAML.at(origin, f"in {string.key}, {error.cause}", "Correct the YAML in it.")
+            return
+        if string and not (string.is_scalar and (root.is_mapping or not root)):
+            message = f"{string.key} must be a string that holds a YAML mapping"
+            yield rules.EMBEDDED_YAML.at(string.origin, message, f"Write {string.key}: | above its lines.")
+            return
+        values = list(root.walk(expand_aliases=False))
+        envs = [root] if string in resource.runtime_envs else [v for v in values if v.key == "runtime_env"]
+        head = container_variables(resource.containers[0]) if resource.containers else {}
+        for env in envs:
+            yield from env_vars_findings(env["env_vars"], {**self.variables, **head})
+            for platform in self.platforms:
+                yield from runtime_env_findings(env, platform)
+        # With groups of different images, Ray may place a replica in another one.
+        if not self.groups and not self.has_cuda:
+            for actor in (value for value in values if value.key == "ray_actor_options"):
+                yield from gpu_findings(actor["num_gpus"], self.platforms[0])

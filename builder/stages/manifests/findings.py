@@ -1,0 +1,37 @@
+"""What `check` can find."""
+
+from dataclasses import dataclass
+
+from builder.adapters.process import redact
+from builder.errors import Origin, shown
+from builder.model.manifests import Finding, Severity
+
+
+@dataclass(frozen=True)
+class Rule:
+    id: str
+    severity: Severity
+
+    def at(self, origin: Origin, message: str, remedy: str) -> Finding:
+        return Finding(shown(origin.file), origin.line or 1, self.id, self.severity, redact(message), remedy)
+
+
+RULES = (
+    IMAGE_MISSING := Rule("image-missing", Severity.ERROR),
+    IMAGE_MALFORMED := Rule("image-malformed", Severity.ERROR),
+    IMAGE_PLACEHOLDER := Rule("image-placeholder", Severity.ERROR),
+    IMAGE_UNPINNED := Rule("image-unpinned", Severity.WARNING),
+    RAY_VERSION := Rule("ray-version", Severity.ERROR),
+    SERVE_EXTRA := Rule("serve-extra", Severity.ERROR),
+    GPU_WITHOUT_CUDA := Rule("gpu-without-cuda", Severity.ERROR),
+    GPU_HIDDEN := Rule("gpu-hidden", Severity.ERROR),
+    EMBEDDED_YAML := Rule("embedded-yaml", Severity.ERROR),
+    CONDA_ENV := Rule("conda-env", Severity.ERROR),
+    RUNTIME_DOWNLOAD := Rule("runtime-download", Severity.ERROR),
+    RUNTIME_CONFLICT := Rule("runtime-conflict", Severity.ERROR),
+    RUNTIME_REDUNDANT := Rule("runtime-redundant", Severity.WARNING),
+    NO_PROXY := Rule("no-proxy", Severity.ERROR),
+    NO_PROXY_UNSURE := Rule("no-proxy-unsure", Severity.WARNING),
+    LAUNCHER_INSTALL := Rule("launcher-install", Severity.ERROR),
+    LAUNCHER_DOWNLOAD := Rule("launcher-download", Severity.WARNING),
+)

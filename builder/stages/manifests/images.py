@@ -1,0 +1,54 @@
+"""An image reference in each of its spellings: whole, in Helm values, and in a Kustomize entry."""
+
+from collections.abc import Sequence
+
+from builder.model.reference import Reference
+from builder.stages.manifests.resources import Form, ImageField, Need, Resource
+from builder.stages.manifests.tree import Value
+
+
+def fields_to_pin(resource: Resource, groups: Sequence[str]) -> list[ImageField]:
+    if groups:
+        chosen = [image for image in resource.images if image.group in groups]
+        return [image for image in chosen if image.place or image.need is not Need.OPTIONAL]
+    return [image for image in resource.images if image.place or image.need is Need.REQUIRED]
+
+
+def fields_in_use(resource: Resource, groups: Sequence[str]) -> list[ImageField]:
+    """The fields that those groups take their image from."""
+    chosen = fields_to_pin(resource, groups)
+    own = [image for image in chosen if image.place or image.need is Need.REQUIRED]
+    shared = [image for image in fields_to_pin(resource, ()) if image.group is None]
+    return own if own == chosen else own + shared
+
+
+def read_image(image: ImageField) -> tuple[str, Value]:
+    """The reference that a node would pull, and the value to point at when it is wrong."""
+    place = image.place
+    if image.form is Form.WHOLE or not place.is_mapping:
+        return place.text, place
+    if image.form is Form.HELM:
+        # The chart has a default for each half.
+        return f"{place['repository'].text or 'rayproject/ray'}:{place['tag'].text or 'latest'}", place["tag"]
+    tag, digest = place["newTag"], place["digest"]
+    reference = Reference(place["newName"].text or place["name"].text, tag.text, digest.text)
+    return str(reference), digest or tag
+
+
+def spell_image(image: ImageField, reference: Reference) -> list[tuple[Value, str]]:
+    """What each key must hold for a node to pull `reference`."""
+    place = image.place
+    repository, tag, digest = reference.name, reference.tag or "", reference.digest or ""
+    if image.form is Form.WHOLE:
+        return [(place, str(reference))]
+    if image.form is Form.HELM:
+        # The chart joins the two with a colon, so a bare digest is cut at its own.
+        if digest and not tag:
+            repository, _, tag = str(reference).rpartition(":")
+        elif digest:
+            tag = f"{tag}@{digest}"
+        return [(place["repository"], repository), (place["tag"], tag or "latest")]
+    # Kustomize takes an empty string for no value, so a stale tag or digest is emptied.
+    wanted = {"newName": repository, "newTag": tag if tag or digest else "latest", "digest": digest}
+    unset = {"newName": place["name"].text}
+    return [(place[key], new) for key, new in wanted.items() if place[key] or new != unset.get(key, "")]

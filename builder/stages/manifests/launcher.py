@@ -1,0 +1,101 @@
+"""The launcher's shell commands against the lock. They are read as words; nothing is run or expanded."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from itertools import groupby, pairwise
+
+from builder.errors import Origin
+from builder.model.layout import MAIN
+from builder.model.manifests import Finding
+from builder.stages.manifests.findings import LAUNCHER_DOWNLOAD, LAUNCHER_INSTALL
+from builder.stages.manifests.packages import Contents
+from builder.stages.manifests.tree import Value
+
+_CONDA = ("conda", "mamba", "micromamba")
+_PIP = re.compile(r"(.*/)?pip[\d.]*")
+_RAY_IS_ABSENT = re.compile(r"\b(which|command -v) ray\b[^;|]*\|\|[^;&|]*")
+_REDIRECTION = re.compile(r"\s\d?>>?\s*[&/][^\s;|&)]*|\s&>>?\s*[^\s;|&)]+")
+_UPGRADES = {"-U", "--upgrade"}
+_REINSTALLS = {"--force-reinstall", "--reinstall", "-I", "--ignore-installed"}
+# Options whose value is the next word, and no package.
+_WITH_VALUE = {
+    *("-i", "--index-url", "--extra-index-url", "--index", "-f", "--find-links", "--trusted-host", "--proxy"),
+    *("-c", "--constraint", "--channel", "-t", "--target", "--prefix", "--cache-dir", "--cert", "--timeout"),
+    *("--retries", "--no-binary", "--only-binary", "--upgrade-strategy", "-n", "--name", "-p", "--python"),
+}
+
+
+def command_findings(command: Value, image: Contents) -> Iterator[Finding]:
+    """The launcher gives each command a new shell, so an activation lasts until its end."""
+    env: str | None = MAIN
+    for line, words in _simple_commands(command.text):
+        origin = command.origin_of_line(line)
+        if (name := _activated(words)) and not (env := image.env_named(name)):
+            yield image.unknown_env(name, origin)
+        if any(_PIP.fullmatch(word) for word in words) and words[0] not in ("echo", "printf"):
+            yield from _pip_findings(words, origin, image, env or MAIN)
+        elif (names := _arguments(words, "install")) and not {*_CONDA}.isdisjoint(map(_program, words[:2])):
+            yield _download(names, origin, image)
+
+
+def _simple_commands(script: str) -> Iterator[tuple[int, list[str]]]:
+    """The words of each command, with the line that it starts on."""
+    line = 1
+    for text in re.split(r"(?<!\\)\n", script):
+        # Ray is in the image, so what follows `which ray ||` never runs.
+        plain = _REDIRECTION.sub(" ", _RAY_IS_ABSENT.sub("true ", text.replace("\\\n", " ")))
+        lexer = shlex.shlex(re.sub(r"(^|\s)#.*", "", plain), posix=True, punctuation_chars=";&|()")
+        lexer.whitespace_split, lexer.commenters = True, ""
+        try:
+            tokens = list(lexer)
+        except ValueError:  # A quote that spans lines.
+            tokens = plain.split()
+        for is_operator, words in groupby(tokens, lambda token: not token.strip(";&|()") and token != ""):
+            if not is_operator:
+                yield line, list(words)
+        line += text.count("\n") + 1
+
+
+def _program(word: str) -> str:
+    return word.rpartition("/")[2]
+
+
+def _activated(words: list[str]) -> str | None:
+    while words and words[0] in ("then", "else", "do", "{"):
+        words = words[1:]
+    match words:
+        case [program, "activate", *rest] if _program(program) in (*_CONDA, "source", "."):
+            return next((word for word in rest if not word.startswith("-")), "base")
+        case [program, "run", "-n" | "--name" | "-p" | "--prefix", name, *_] if _program(program) in _CONDA:
+            return name
+    return None
+
+
+def _arguments(words: list[str], subcommand: str) -> list[str]:
+    rest = words[words.index(subcommand) :] if subcommand in words else []
+    return [word for before, word in pairwise(rest) if before not in _WITH_VALUE and not word.startswith("-")]
+
+
+def _pip_findings(words: list[str], origin: Origin, image: Contents, env: str) -> Iterator[Finding]:
+    removed = [image.judge(name, env).locked for name in _arguments(words, "uninstall")]
+    undone, added = [locked for locked in removed if locked], []
+    for text in _arguments(words, "install"):
+        verdict = image.judge(text, env)
+        replaces = not _REINSTALLS.isdisjoint(words) or not (_UPGRADES.isdisjoint(words) or verdict.exact)
+        if verdict.locked and (verdict.contradicts or replaces):
+            undone.append(verdict.locked)
+        elif not verdict.met:
+            added.append(text)
+    if undone:
+        remedy = f"Remove the command, and ask for the packages and versions that you need in {image.spec}."
+        yield LAUNCHER_INSTALL.at(
+            origin, f"this pip command would undo the lock's {', '.join(undone)}", remedy
+        )
+    if added:
+        yield _download(added, origin, image)
+
+
+def _download(packages: list[str], origin: Origin, image: Contents) -> Finding:
+    message = f"every node would install {', '.join(packages)} at start, which may replace locked packages"
+    return LAUNCHER_DOWNLOAD.at(origin, message, f"Move them to [packages] in {image.spec}.")

@@ -1,0 +1,104 @@
+"""What a lock says about a pip requirement or a conda env's name."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion
+
+from builder.errors import Origin, nearest, shown
+from builder.model.layout import MAIN, prefix_of
+from builder.model.manifests import Finding
+from builder.model.target import Target
+from builder.stages.manifests.findings import CONDA_ENV
+
+# Extras of Ray that bring others with them.
+_INCLUDED_BY = {
+    "serve": {"serve-grpc", "serve-async-inference", "air", "llm", "all"},
+    "default": {"serve", "serve-grpc", "serve-async-inference", "air", "llm", "all"},
+    "data": {"air", "llm", "all"},
+    "tune": {"train", "rllib", "air", "all"},
+    "train": {"air", "all"},
+}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    locked: str | None
+    """The package that the image has under that name, as `name version`."""
+    met: bool
+    contradicts: bool = False
+    exact: bool = False
+
+
+class Contents:
+    """What one platform's image holds."""
+
+    def __init__(self, target: Target) -> None:
+        self.lock = target.lock
+        self.name = target.name
+        self.spec = shown(target.definition.path)
+        self._versions = {
+            name: {canonicalize_name(package): version for package, version in env.versions().items()}
+            for name, env in target.lock.all_envs.items()
+        }
+        self._markers = {
+            "python_version": ".".join(self.lock.python.split(".")[:2]),
+            "python_full_version": self.lock.python,
+            "sys_platform": "linux",
+            "platform_system": "Linux",
+            "platform_machine": self.lock.platform.machine,
+        }
+
+    def has_extra(self, extra: str) -> bool:
+        return not {extra, *_INCLUDED_BY.get(extra, {"all"})}.isdisjoint(self.lock.ray.extras)
+
+    def env_named(self, name: str) -> str | None:
+        """The env that conda would activate for a name or a prefix."""
+        prefixes = {prefix_of(env): env for env in self.lock.all_envs}
+        return name if name in self.lock.envs else prefixes.get(name.rstrip("/"))
+
+    def unknown_env(self, name: str, origin: Origin) -> Finding:
+        remedy = f"Bake it in: add [envs.NAME] to {self.spec}."
+        if self.lock.envs:
+            remedy = (
+                f"{nearest(name.rstrip('/').rpartition('/')[2], self.lock.envs)} Or add it to {self.spec}."
+            )
+        return CONDA_ENV.at(origin, f"the conda env {name!r} is not baked into {self.name}", remedy)
+
+    def judge(self, text: str, env: str = MAIN) -> Verdict:
+        """Anything but a requirement, such as a file or an address, counts as not in the image."""
+        requirement = _requirement(text)
+        if not requirement:
+            return Verdict(None, met=False)
+        if not self._applies(requirement):
+            return Verdict(None, met=True)
+        name = canonicalize_name(requirement.name)
+        if not (version := self._versions[env].get(name)):
+            return Verdict(None, met=False)
+        locked = f"{name} {version}"
+        try:
+            allowed = not requirement.url and requirement.specifier.contains(version, prereleases=True)
+        except InvalidVersion:
+            allowed = not requirement.specifier
+        if not allowed:
+            return Verdict(locked, met=False, contradicts=True)
+        exact = any(each.operator == "==" and "*" not in each.version for each in requirement.specifier)
+        return Verdict(locked, name != "ray" or all(map(self.has_extra, requirement.extras)), exact=exact)
+
+    def _applies(self, requirement: Requirement) -> bool:
+        try:
+            return not requirement.marker or requirement.marker.evaluate(self._markers)
+        except (UndefinedComparison, UndefinedEnvironmentName):
+            return True
+
+
+@lru_cache(maxsize=4096)
+def _requirement(text: str) -> Requirement | None:
+    try:
+        return Requirement(re.sub(r"\s(#|--).*", "", text))
+    except InvalidRequirement:
+        return None

@@ -1,0 +1,219 @@
+import json
+
+import pytest
+import yaml
+
+from builder.errors import InputError
+from builder.model.manifests import CheckOptions, PinOptions
+from builder.model.platform import Platform
+from builder.model.runtime import NO_PROXY
+from builder.stages.manifests.check import check_manifests
+from builder.stages.manifests.findings import RULES
+from builder.stages.manifests.pin import pin_manifests
+from tests.conftest import REPOSITORY
+from tests.stages.manifests.samples import CLUSTER, CUDA, LAUNCHER, REF, VALUES, service, target, write
+
+DOCKER = f"docker: {{image: '{REF}', container_name: ray}}\n"
+PROXY = "{name: http_proxy, value: 'http://proxy:3128'}"
+COVERING = ",".join(NO_PROXY)
+
+
+@pytest.fixture
+def check(tmp_path):
+    def run(text, *targets, **options):
+        return check_manifests(CheckOptions([write(tmp_path, text)], **options), list(targets) or [target()])
+
+    return run
+
+
+def places(findings):
+    return [(finding.line, finding.id) for finding in findings]
+
+
+def test_each_marked_mistake_is_found_on_its_line_and_nothing_else(corpus, check):
+    text = (corpus.parent / "inputs" / "rayservice.yaml").read_text()
+    marked = [number for number, line in enumerate(text.splitlines(), 1) if "# wrong" in line]
+    ids = "conda-env runtime-download ray-version image-placeholder no-proxy image-malformed gpu-without-cuda"
+    assert places(check(text)) == list(zip(marked, ids.split(), strict=True))
+
+
+def test_real_files_have_no_image_or_version_finding_once_pinned(corpus, tmp_path):
+    for original in [*(corpus / "manifests").glob("*.y*ml"), *(corpus / "launcher").iterdir()]:
+        if not any(word in original.name for word in ("template", "xgboost")):
+            write(tmp_path, original.read_bytes(), original.name)
+
+    def ids():
+        return {finding.id for finding in check_manifests(CheckOptions([tmp_path]), [target()])}
+
+    before = ids()
+    pin_manifests(PinOptions([tmp_path], REF), [target()])
+    assert before - ids() == {"image-missing", "image-placeholder", "image-unpinned", "ray-version"}
+
+
+def test_a_right_manifest_has_no_finding(check):
+    assert check(service("{conda: minimal-example, env_vars: {A: b}}")) == []
+
+
+@pytest.mark.parametrize(
+    ("image", "id"),
+    [
+        ("''", "image-missing"),
+        ("app:v1", "image-unpinned"),
+        ("Team/App", "image-malformed"),
+        ("app@sha256:12", "image-malformed"),
+        ("${REPO}@{DIGEST}", "image-malformed"),
+        ("${REPO}@${DIGEST}", "image-placeholder"),
+        ("app@sha256:$HEX", "image-placeholder"),
+        ("${REGISTRY}app:${TAG:-v1}", "image-placeholder"),
+        ("<your-image>", "image-placeholder"),
+        ("REPLACE_ME", "image-placeholder"),
+        ("'{{ .Values.image }}'", "image-placeholder"),
+    ],
+)
+def test_an_image_reference_is_judged(check, image, id):
+    assert places(check(service(image=image))) == [(14, id)]
+
+
+@pytest.mark.parametrize(
+    ("runtime_env", "ids"),
+    [
+        ("{conda: /opt/conda/envs/minimal-example}", []),
+        ("{conda: base}", ["conda-env"]),
+        ("{conda: env.yml}", ["runtime-download"]),
+        ("{conda: {dependencies: [pip]}}", ["runtime-download"]),
+        ("{pip: requirements.txt}", ["runtime-download"]),
+        ("{pip: ['--index-url http://index', torch]}", ["runtime-download"]),
+        ("{pip: ['-r more.txt']}", ["runtime-download"]),
+        ("{pip: ['ray[tune]']}", ["runtime-download"]),
+        ("{uv: {packages: [NumPy>=2, torch]}}", ["runtime-conflict", "runtime-download"]),
+        ("{pip: ['ray[serve]==2.9.0']}", ["runtime-conflict"]),
+        ("{pip: [numpy<2, 'ray[default]', 'pywin32; os_name == \"nt\"']}", ["runtime-redundant"]),
+        ("{image_uri: other, pip: [torch]}", []),
+        ("[unclosed", ["embedded-yaml"]),
+    ],
+)
+def test_a_runtime_env_is_compared_with_the_lock(check, runtime_env, ids):
+    assert places(check(service(runtime_env))) == [(7, id) for id in ids]
+
+
+def test_a_wrong_env_name_gets_the_nearest(check):
+    [finding] = check(service("{conda: minimal-exmaple}"))
+    assert finding.remedy.startswith("Did you mean minimal-example?")
+
+
+def test_a_jobs_runtime_env_is_read_too(check):
+    job = "kind: RayJob\nspec:\n  runtimeEnvYAML: |\n\n    pip:\n    - numpy\n    - torch\n"
+    assert places(check(job)) == [(7, "runtime-download")]
+    assert places(check(json.dumps(yaml.safe_load(job), indent=1))) == [(4, "runtime-download")]
+    assert places(check(job.replace(" |", ""))) == [(5, "embedded-yaml")]
+
+
+def test_a_password_is_never_repeated(check):
+    findings = check(service("{pip: ['x @ https://me:hunter2@host/x.whl']}", image="me:hunter2@host/app"))
+    assert len(findings) == 2
+    assert "hunter2" not in repr(findings)
+
+
+def test_a_service_needs_the_serve_extra(check):
+    assert places(check(service(), target(extras=("default",)))) == [(1, "serve-extra")]
+    assert check(service(), target(extras=("all",))) == []
+
+
+def test_a_gpu_request_needs_cuda_on_some_platform(check):
+    text = service(more="resources: {limits: {nvidia.com/gpu: 1}, requests: {nvidia.com/gpu: 1}}")
+    assert places(check(text)) == [(16, "gpu-without-cuda")]
+    assert check(text, target(pip=CUDA), target(platform=Platform.ARM64)) == []
+    assert check(text.replace("gpu: 1", "gpu: '0'")) == []
+
+
+def test_a_group_is_checked_alone(check):
+    text = CLUSTER.replace(" old:1", f" {REF}") + "          resources: {limits: {nvidia.com/gpu: 1}}\n"
+    options = {"ignore": ["ray-version"]}
+    assert check(text, groups=["head"], **options) == []
+    assert places(check(text, groups=["gpu"], **options)) == [
+        (21, "image-unpinned"),
+        (22, "gpu-without-cuda"),
+    ]
+    with pytest.raises(InputError, match="no group"):
+        check(text, groups=["cpu"])
+    with pytest.raises(InputError, match="no finding"):
+        check(text, ignore=["gpu"])
+
+
+def test_helm_values_are_checked_as_the_chart_reads_them(check):
+    text = VALUES + f"common:\n  containerEnv: [{PROXY}]\n"
+    assert places(check(text, groups=["gpu"])) == [
+        (3, "image-unpinned"),
+        (5, "ray-version"),
+        (12, "no-proxy"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("env", "words"),
+    [
+        (PROXY, "no no_proxy"),
+        (f"{PROXY}, {{name: NO_PROXY, value: '{COVERING}'}}", "wget"),
+        (f"{PROXY}, {{name: no_proxy, value: 'localhost,.cluster.local,10.0.0.0/8'}}", "out 127.0.0.1,"),
+        (f"{PROXY}, {{name: no_proxy, value: 'localhost,127.0.0.1,.svc.cluster.local'}}", "pods' address"),
+        (f"{PROXY}, {{name: no_proxy, value: '{COVERING}'}}", None),
+        (f"{PROXY}, {{name: A, value: '{COVERING}'}}, {{name: no_proxy, value: $(A)}}", None),
+        (f"{PROXY}, {{name: no_proxy, valueFrom: {{secretKeyRef: {{key: k}}}}}}", None),
+        ("{name: HTTPS_PROXY, valueFrom: {secretKeyRef: {key: k}}}", "no no_proxy"),
+        ("{name: http_proxy, value: ''}", None),
+    ],
+)
+def test_a_proxy_needs_a_no_proxy_that_covers_rays_traffic(check, env, words):
+    findings = check(service(env=f"[{env}]"))
+    assert places(findings) == ([(15, "no-proxy")] if words else [])
+    assert all(words in finding.message for finding in findings)
+
+
+def test_the_images_own_no_proxy_counts_until_a_container_overrides_it(check):
+    image = target(runtime={"proxy": "http://proxy:3128"})
+    assert check(service(env=f"[{PROXY}]"), image) == []
+    assert places(check(service(env="[{name: no_proxy, value: .corp}]"), image)) == [(15, "no-proxy")]
+
+
+def test_a_proxy_whose_effect_is_unknown_is_a_warning(check):
+    assert places(check(service(env=f"[{PROXY}]", more="envFrom: [{}]"))) == [(15, "no-proxy-unsure")]
+    assert places(check(service("{env_vars: {https_proxy: 'http://p'}}"))) == [(7, "no-proxy-unsure")]
+
+
+@pytest.mark.parametrize(
+    ("command", "ids"),
+    [
+        ("pip install 'ray[all]==2.20.0'", ["launcher-install"]),
+        ("sudo python3 -m pip install -U numpy >/dev/null 2>&1", ["launcher-install"]),
+        ("uv pip install numpy>=2 lz4", ["launcher-download", "launcher-install"]),
+        ("pip uninstall -y ray; true", ["launcher-install"]),
+        ("pip install -r requirements.txt", ["launcher-download"]),
+        ("conda install -y -c conda-forge ffmpeg", ["launcher-download"]),
+        ("(conda activate train && ray start)", ["conda-env"]),
+        ("conda run -n train python x.py", ["conda-env"]),
+        ("pip install -U -i http://index numpy==1.26.4  # not torch", []),
+        ("conda activate minimal-example && pip install humanize", []),
+        ("which ray || pip install -U ray", []),
+        ('echo "conda activate x; pip install y" >> ~/.bashrc', []),
+        ("source venv/bin/activate; echo it's", []),
+    ],
+)
+def test_a_launchers_commands_are_compared_with_the_lock(check, command, ids):
+    text = f"{LAUNCHER}{DOCKER}setup_commands:\n- |\n  true \\\n   && true\n  {command}\n"
+    assert places(check(text)) == [(14, id) for id in ids]
+
+
+def test_a_launcher_must_show_gpus_to_a_cuda_image(check):
+    assert places(check(LAUNCHER + DOCKER, target(pip=CUDA))) == [(9, "gpu-hidden")]
+    assert check(LAUNCHER + DOCKER.replace("}", ", run_options: [--gpus all]}"), target(pip=CUDA)) == []
+
+
+def test_a_file_with_no_ray_resource_is_an_error_unless_it_may_be_skipped(check):
+    with pytest.raises(InputError, match="no RayService"):
+        check("kind: Service\n")
+    assert check("kind: Service\n", skip_unrelated=True) == []
+
+
+def test_the_manual_lists_each_finding():
+    manual = (REPOSITORY / "docs" / "manifests.md").read_text()
+    assert [rule.id for rule in RULES if f"| `{rule.id}` | {rule.severity} |" not in manual] == []
