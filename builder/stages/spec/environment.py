@@ -1,5 +1,6 @@
 """A conda environment.yml."""
 
+import re
 from pathlib import Path
 
 import yaml
@@ -13,11 +14,12 @@ from builder.progress import log
 from builder.stages.spec.requirements import add_line
 
 _KEYS = ("name", "prefix", "channels", "dependencies", "variables", "platforms", "category")
+_SELECTOR = re.compile(r"#\s*\[(not )?((?:linux|unix|osx|win|arm64)\w*)\]\s*$")
 
 
 def read_environment_file(request: EnvRequest, path: Path, named_at: Origin) -> None:
-    file = _File(path)
-    for key, node in file.pairs(file.compose(read_text(path, named_at)), "the file"):
+    file = _File(path, read_text(path, named_at))
+    for key, node in file.pairs(file.compose(), "the file"):
         if key.text not in _KEYS:
             raise InputError(f"unknown key {key.text}", nearest(key.text, _KEYS), key.origin)
         if key.text == "channels":
@@ -55,12 +57,12 @@ def _add_dependency(request: EnvRequest, file: "_File", item: Node) -> None:
 class _File:
     """YAML as nodes, which keep their lines and their text: `1.10` does not become 1.1."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, text: str) -> None:
+        self.path, self.text, self.lines = path, text, text.split("\n")
 
-    def compose(self, text: str) -> Node:
+    def compose(self) -> Node:
         try:
-            root: Node | None = yaml.compose(text, yaml.SafeLoader)
+            root: Node | None = yaml.compose(self.text, yaml.SafeLoader)
         except (yaml.YAMLError, RecursionError) as error:
             mark = getattr(error, "problem_mark", None)
             origin = Origin(self.path, mark.line + 1 if mark else None)
@@ -78,12 +80,17 @@ class _File:
     def items(self, node: Node, what: str) -> list[Node]:
         if not isinstance(node, SequenceNode) and node.value != "":
             raise InputError(f"{what} must be a list", "Start each item with `- `.", self._origin(node))
-        return list(node.value)
+        return [item for item in node.value if self._is_for_linux(item)]
 
     def pairs(self, node: Node, what: str) -> list[tuple[Wanted, Node]]:
         if not isinstance(node, MappingNode) and node.value != "":
             raise InputError(f"{what} must be a mapping", "Write `key: value` lines.", self._origin(node))
         return [(self.scalar(key), value) for key, value in node.value]
+
+    def _is_for_linux(self, node: Node) -> bool:
+        """By its selector, a comment such as `# [osx]`. One that names an architecture counts for both."""
+        selector = _SELECTOR.search(self.lines[node.start_mark.line])
+        return not selector or selector[2].startswith(("linux", "unix")) != bool(selector[1])
 
     def _origin(self, node: Node) -> Origin:
         return Origin(self.path, node.start_mark.line + 1)

@@ -14,6 +14,7 @@ from builder.model.definition import EnvRequest, Wanted
 _COMMENT = re.compile(r"(^|\s)#.*")
 _HASH = re.compile(r"\s+--hash[=\s]\s*\S+")
 _INCLUDE = re.compile(r"(?:(?P<constraints>-c|--constraint[=\s])|-r|--requirement[=\s])\s*(?P<path>.+)")
+_OPTION = re.compile(r"--[\w-]*|-.?")
 # The lock is always hashed, and always prefers wheels.
 _ALWAYS_ON = ("--require-hashes", "--prefer-binary")
 
@@ -72,7 +73,7 @@ def add_line(
         read_requirements_file(request, path, line.origin, constraints=limits, chain=chain)
     elif text.startswith("-"):
         raise InputError(
-            f"cannot lock with pip's option {re.split(r'[ =]', text)[0]}",
+            f"cannot lock with pip's option {_OPTION.findall(text)[0]}",
             "Remove the line. IMAGEBUILD_PIP_MIRROR chooses the index, and [torch] a build of torch.",
             line.origin,
         )
