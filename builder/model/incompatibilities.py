@@ -1,13 +1,19 @@
 """Releases of packages that Ray's metadata accepts but that break Ray. The rows are in the TOML file."""
 
 import tomllib
+from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import date
 from functools import cache
 from importlib.resources import files
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
+
+_BUNDLED_IN = {
+    "serve": {"serve-grpc", "serve-async-inference", "air", "llm", "all", "all-cpp"},
+    "data": {"air", "llm", "all", "all-cpp"},
+}
+"""Ray's other extras that bring an extra with them."""
 
 
 @dataclass(frozen=True)
@@ -17,11 +23,11 @@ class Reproduction:
     ray: str
     python: str
     exercise: str
-    fails: str
-    works: str
     expect: str
     """Text that the failure must show, so that a failure for another reason does not count."""
-    as_of: date | None = None
+    works: str
+    fails: str | None = None
+    """None where the fault is the package's absence."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +36,8 @@ class Incompatibility:
     ray: SpecifierSet
     python: SpecifierSet
     package: str
-    bad: SpecifierSet
+    bad: SpecifierSet | None
+    """None for a missing package of which any version will do."""
     good: SpecifierSet
     """All but `bad`. It is spelled out because a requirement has no "or" to step over a range with."""
     symptom: str
@@ -38,12 +45,17 @@ class Incompatibility:
     reproduction: Reproduction
     missing: bool = False
     """Ray needs the package without requiring it, so the lock has to add it."""
+    extra: str | None = None
+    """The one part of Ray that breaks, if the rest is unharmed."""
 
-    def applies_to(self, ray_version: str, python_version: str) -> bool:
+    def applies_to(self, ray_version: str, python_version: str, extras: Iterable[str] | None = None) -> bool:
+        """With no extras given, every part of Ray counts as being in use."""
+        if self.extra and extras is not None and not {self.extra, *_BUNDLED_IN[self.extra]} & set(extras):
+            return False
         return _within(ray_version, self.ray) and _within(python_version, self.python)
 
     def is_bad(self, package_version: str) -> bool:
-        return _within(package_version, self.bad)
+        return self.bad is not None and _within(package_version, self.bad)
 
     @property
     def constraint(self) -> str:
@@ -58,9 +70,19 @@ def known_incompatibilities() -> tuple[Incompatibility, ...]:
 
 
 def _incompatibility(id: str, row: dict[str, Any]) -> Incompatibility:
-    ranges = {key: SpecifierSet(row.get(key, "")) for key in ("ray", "python", "bad", "good")}
-    reproduction = {key.replace("-", "_"): value for key, value in row["reproduction"].items()}
-    return Incompatibility(id=id, **{**row, **ranges, "reproduction": Reproduction(**reproduction)})
+    return Incompatibility(
+        id=id,
+        ray=SpecifierSet(row["ray"]),
+        python=SpecifierSet(row.get("python", "")),
+        package=row["package"],
+        bad=SpecifierSet(row["bad"]) if "bad" in row else None,
+        good=SpecifierSet(row.get("good", "")),
+        symptom=row["symptom"],
+        source=row["source"],
+        reproduction=Reproduction(**row["reproduction"]),
+        missing=row.get("missing", False),
+        extra=row.get("extra"),
+    )
 
 
 def _within(version: str, versions: SpecifierSet) -> bool:
