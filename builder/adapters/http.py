@@ -3,6 +3,7 @@
 import errno
 import os
 import random
+import re
 import socket
 import ssl
 import threading
@@ -11,12 +12,10 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
 
 import requests
 import urllib3
 
-from builder.adapters.process import redact
 from builder.errors import InputError, SurroundingsError
 from builder.progress import log
 
@@ -45,7 +44,7 @@ class TryAgainError(Exception):
 
 def shown_url(url: str) -> str:
     """An address without its password, or its query, where a signed link keeps its secret."""
-    return redact(url).partition("?")[0]
+    return re.sub(r"^(\w+://)?.*@", r"\1***@", url).partition("?")[0]
 
 
 def ca_bundle() -> str:
@@ -81,10 +80,10 @@ def send(method: str, url: str, **options: Any) -> requests.Response:
         _per_thread.session = requests.Session()
         _per_thread.session.headers["User-Agent"] = "imagebuild"
     session: requests.Session = _per_thread.session
-    if "@" in urlsplit(url).netloc:
+    if re.match(r"\w+://[^/]*@", url):
         # Left to itself, requests would prefer .netrc to the address.
         options.setdefault("auth", requests.utils.get_auth_from_url(url))
-    response = session.request(method, url, **{"timeout": TIMEOUT_SECONDS, "verify": ca_bundle()} | options)
+    response = session.request(method, url, timeout=TIMEOUT_SECONDS, verify=ca_bundle(), **options)
     if response.status_code in (408, 429) or response.status_code >= 500:
         response.close()
         raise TryAgainError(f"it answers {response.status_code} {response.reason}", _retry_after(response))

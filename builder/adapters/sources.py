@@ -14,6 +14,7 @@ from threading import Lock
 from typing import Any
 
 import platformdirs
+from pydantic import BaseModel, ValidationError
 
 from builder.adapters import sources_debian as debian
 from builder.adapters.cache import Cache
@@ -112,6 +113,14 @@ def _pip_config_index() -> str | None:
     return next((config.get(*key) for key in keys if config.has_option(*key)), None)
 
 
+class _Condarc(BaseModel):
+    """The settings that say where a channel is."""
+
+    channel_alias: str | None = None
+    custom_channels: dict[str, str] | None = None
+    mirrored_channels: dict[str, list[str]] | None = None
+
+
 def _condarc_files() -> list[Path]:
     """From the weakest to the strongest."""
     home = Path.home()
@@ -123,11 +132,11 @@ def _condarc_files() -> list[Path]:
 
 
 def _read_condarc(path: Path) -> dict[str, Any]:
-    from ruamel.yaml import YAML, YAMLError
+    import yaml
 
     try:
-        return {key: value for key, value in dict(YAML(typ="safe").load(path) or {}).items() if value}
-    except (YAMLError, TypeError, ValueError):
+        return _Condarc.model_validate(yaml.safe_load(path.read_bytes()) or {}).model_dump(exclude_none=True)
+    except (yaml.YAMLError, ValidationError):
         raise InputError("conda's settings cannot be read", "Correct the file.", Origin(path)) from None
 
 

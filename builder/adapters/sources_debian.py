@@ -56,7 +56,7 @@ def official_container() -> Iterator["Container"]:
     try:
         engine = connect()
         if not engine.inspect(OFFICIAL_IMAGE):
-            with step(f"pull {OFFICIAL_IMAGE}"), engine_errors(f"pull {OFFICIAL_IMAGE}"):
+            with step(f"Pull {OFFICIAL_IMAGE}"), engine_errors(f"pull {OFFICIAL_IMAGE}"):
                 engine.api.pull(OFFICIAL_IMAGE)
     except SurroundingsError as error:
         cause = f"this machine is not Debian, so apt runs in {OFFICIAL_IMAGE}, but {error.cause}"

@@ -3,13 +3,14 @@
 import re
 from dataclasses import dataclass
 from typing import Self
+from urllib.parse import urlsplit
 
 from builder.errors import InputError, Origin
 
 DEFAULT_REGISTRY = "docker.io"
 
 _LABEL = r"[A-Za-z0-9]([A-Za-z0-9-]*[A-Za-z0-9])?"
-_REGISTRY = re.compile(rf"({_LABEL}(\.{_LABEL})*|\[[0-9A-Fa-f:]+\])(:[0-9]{{1,5}})?")
+_REGISTRY = re.compile(rf"({_LABEL}(\.{_LABEL})*|\[[0-9A-Fa-f:]+\])(:[0-9]+)?")
 _PART = r"[a-z0-9]+(([._]|__|-+)[a-z0-9]+)*"
 _REPOSITORY = re.compile(rf"(?=.{{1,255}}$){_PART}(/{_PART})*")
 _TAG = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
@@ -32,8 +33,16 @@ class Reference:
         reference = cls(name, tag if colon else None, digest if at else None)
         if remedy := reference._mistake():
             # What stands before a stray @ may be a password.
-            safe = re.sub(r"[^/]*@(?!sha)", "***@", text)
+            safe = re.sub(r".*@(?!sha\d+:)", "***@", text)
             raise InputError(f"{safe!r} is not an image reference", remedy, origin)
+        return reference
+
+    @classmethod
+    def parse_destination(cls, text: str) -> Self:
+        """Where to push."""
+        reference = cls.parse(text)
+        if reference.digest:
+            raise InputError(f"{text} has a digest, which comes from the image", "Push to REPO or REPO:TAG.")
         return reference
 
     @property
@@ -60,11 +69,19 @@ class Reference:
             return "After @ come sha256: and 64 hexadecimal digits. For a login, use docker login."
         if self.tag is not None and not _TAG.fullmatch(self.tag):
             return "A tag has up to 128 letters, digits, '_', '.' and '-'; it cannot start with '.' or '-'."
-        if not _REGISTRY.fullmatch(self.registry) or not _REPOSITORY.fullmatch(self.repository):
-            if _REPOSITORY.fullmatch(self.repository.lower()) and _REGISTRY.fullmatch(self.registry):
-                return f"Registries take only lower-case names: {self.name.lower()}"
-            return "Write it like this: registry.example.com/team/image:tag"
-        return None
+        if _is_host(self.registry) and _REPOSITORY.fullmatch(self.repository):
+            return None
+        if _is_host(self.registry) and _REPOSITORY.fullmatch(self.repository.lower()):
+            return f"Registries take only lower-case names: {self.name.lower()}"
+        return "Write it like this: registry.example.com/team/image:tag"
 
     def __str__(self) -> str:
         return self.name + (f":{self.tag}" if self.tag else "") + (f"@{self.digest}" if self.digest else "")
+
+
+def _is_host(text: str) -> bool:
+    try:
+        # Reading the port checks its range, and splitting checks an IPv6 address.
+        return bool(_REGISTRY.fullmatch(text)) and urlsplit(f"//{text}").port != 0
+    except ValueError:
+        return False

@@ -36,14 +36,15 @@ def fetch_files(project: Project, files: Sequence[LockedFile], *, offline: bool 
             pass
         except WrongHashError as served:
             raise RefusedError(
-                f"{file.filename} has the wrong hash: the lock says {file.sha256}, but {file.source} served {served}",
-                "Check the mirror, the proxy and the lock's history: one of them has changed the file or its hash.",
+                f"{file.filename} has the wrong hash: the lock says {file.sha256},\n"
+                f"but {file.source} served {served}",
+                "Check the mirror, the proxy and the lock's history before you trust either.",
             ) from None
         gone.append(file)
         return 0
 
-    title = f"download {len(missing)} file{'s' * (len(missing) > 1)}"
-    with step(title, sum(file.size for file in missing)) as progress:
+    title = f"Download {len(missing)} file{'s' * (len(missing) > 1)}"
+    with cache.in_use(), step(title, sum(file.size for file in missing)) as progress:
         transfers = Transfers(progress)
         # The largest first, so that none is left running alone at the end.
         downloaded = transfers.run(fetch, sorted(missing, key=lambda file: -file.size))
@@ -71,7 +72,7 @@ def gone_files(project: Project, files: Sequence[LockedFile]) -> list[LockedFile
         # An index lists what it has; the other sources have to be asked.
         return url is None or (isinstance(file, CondaPackage | DebianPackage) and not http.exists(url))
 
-    with step(f"look for {len(missing)} files at their sources"), ThreadPoolExecutor(CONNECTIONS) as pool:
+    with step(f"Look for {len(missing)} files at their sources"), ThreadPoolExecutor(CONNECTIONS) as pool:
         return [file for file, gone in zip(missing, pool.map(is_gone, missing), strict=True) if gone]
 
 
@@ -101,7 +102,7 @@ def _check_free_disk(project: Project, files: Sequence[LockedFile]) -> None:
     if needed > (free := shutil.disk_usage(project.cache.root).free):
         raise SurroundingsError(
             f"the downloads need {human_size(needed)}, and {project.cache.root} has {human_size(free)} free",
-            "Free some disk space, run imagebuild cache prune, or point IMAGEBUILD_CACHE_DIR at a larger disk.",
+            "Run imagebuild cache prune, or point IMAGEBUILD_CACHE_DIR at a larger disk.",
         )
 
 

@@ -47,7 +47,7 @@ def solve_debian(
     exact = dict(each.text.split("=", 1) for each in wanted if "=" in each.text)
     archives = Sources(project.settings, project.cache).debian_archives
     with (
-        step(f"solve Debian {release} for {platform}"),
+        step(f"Solve Debian {release} for {platform}"),
         private_apt(project.cache, archives, release, platform) as apt,
     ):
         try:

@@ -1,0 +1,165 @@
+"""One repository of an image registry, through the OCI distribution API."""
+
+import io
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import urljoin, urlsplit
+
+import requests
+
+from builder.adapters import http
+from builder.adapters.registry_auth import Authorization, is_loopback, send
+from builder.errors import RefusedError, SurroundingsError
+from builder.model import oci
+from builder.model.reference import DEFAULT_REGISTRY, Reference
+
+_CHUNK_BYTES = 1 << 20
+_MANIFEST_TYPES = (
+    oci.MANIFEST_TYPE,
+    oci.INDEX_TYPE,
+    "application/vnd.docker.distribution.manifest.v2+json",
+    "application/vnd.docker.distribution.manifest.list.v2+json",
+)
+
+
+class DigestRejectedError(SurroundingsError):
+    """What arrived at the registry did not have the digest that was named."""
+
+
+class Repository:
+    """Safe to use from several threads."""
+
+    def __init__(self, reference: Reference, *, push: bool = False) -> None:
+        self._reference = reference
+        self._authorization = Authorization(reference, "pull,push" if push else "pull")
+        self._origin = _origin(reference.registry)
+        self._base = f"{self._origin}/v2/{reference.repository}"
+
+    def blob_url(self, digest: str) -> str:
+        return f"{self._base}/blobs/{digest}"
+
+    def has_blob(self, digest: str) -> bool:
+        return self._request("HEAD", self.blob_url(digest)).ok
+
+    def open_blob(self, digest: str, headers: Mapping[str, str]) -> requests.Response:
+        """One attempt at a streamed download."""
+        return self._send("GET", self.blob_url(digest), headers=headers, stream=True)
+
+    def read_blob(self, digest: str) -> bytes | None:
+        return self._read(self.blob_url(digest), digest)
+
+    def read_manifest(self, tag_or_digest: str) -> bytes | None:
+        accept = {"Accept": ", ".join(_MANIFEST_TYPES)}
+        return self._read(f"{self._base}/manifests/{tag_or_digest}", tag_or_digest, headers=accept)
+
+    def put_blob(self, digest: str, content: Path | bytes, advance: Callable[[int], None]) -> None:
+        body = _Upload(content, advance)
+
+        def attempt() -> None:
+            begun = self._expect(self._send("POST", f"{self._base}/blobs/uploads/"), "start an upload")
+            finished = self._send(
+                "PUT",
+                urljoin(begun.url, begun.headers.get("Location", "")),
+                params={"digest": digest},
+                headers={"Content-Type": "application/octet-stream"},
+                data=body,
+                allow_redirects=False,
+            )
+            if finished.status_code in (404, 416):
+                raise http.TryAgainError("it lost track of an upload")
+            self._expect(finished, f"take the blob {digest}")
+
+        http.retrying(self._base, attempt)
+
+    def put_manifest(self, tag_or_digest: str, document: bytes, media_type: str) -> None:
+        url = f"{self._base}/manifests/{tag_or_digest}"
+        response = self._request("PUT", url, data=document, headers={"Content-Type": media_type})
+        stored = self._expect(response, "take the manifest").headers.get("Docker-Content-Digest")
+        if stored not in (None, oci.digest_of(document)):
+            cause = f"{self._reference.registry} rewrote the manifest, which changed its digest to {stored}"
+            raise SurroundingsError(cause, "Use a registry that stores OCI manifests as they are.")
+
+    def _read(self, url: str, name: str, **options: Any) -> bytes | None:
+        response = self._request("GET", url, **options)
+        if response.status_code == 404:
+            return None
+        content = self._expect(response, f"give {name}").content
+        if name.startswith("sha256:") and oci.digest_of(content) != name:
+            cause = f"{self._reference.registry} served other content than {name}"
+            raise RefusedError(cause, "Check the registry's storage, and any proxy in front of it.")
+        return content
+
+    def _request(self, method: str, url: str, **options: Any) -> requests.Response:
+        return http.retrying(url, lambda: self._send(method, url, **options))
+
+    def _send(self, method: str, url: str, **options: Any) -> requests.Response:
+        if _endpoint(url) != _endpoint(self._origin):
+            # An upload may be sent on to a storage service, which gets no login.
+            return send(method, url, None, **options)
+        # A second renewal is for a token that expired while its request waited.
+        for renewals_left in (2, 1, 0):
+            header = self._authorization.header
+            response = send(method, url, header, **options)
+            if response.status_code != 401 or _endpoint(response.url) != _endpoint(self._origin):
+                return response
+            response.close()
+            if renewals_left:
+                self._authorization.renew(header, response.headers.get("WWW-Authenticate", ""))
+            if self._authorization.header == header:
+                break
+        raise self._authorization.denied()
+
+    def _expect(self, response: requests.Response, doing: str) -> requests.Response:
+        if response.status_code < 300:
+            return response
+        code, said = "", response.reason
+        with suppress(ValueError, LookupError, TypeError):
+            code, said = (response.json()["errors"][0][key] for key in ("code", "message"))
+        cause = f"{self._reference.registry} refuses to {doing}: {response.status_code} {said}"
+        if code == "DIGEST_INVALID":
+            raise DigestRejectedError(cause, "Try again; something changed the bytes on their way.")
+        if response.status_code == 403:
+            raise SurroundingsError(cause, self._authorization.denied().remedy)
+        if response.status_code == 413:
+            raise SurroundingsError(cause, "Raise the limit on uploads, in the registry or its proxy.")
+        remedy = f"Check that {self._reference.repository} exists there, and what the registry's rules allow."
+        raise SurroundingsError(cause, remedy)
+
+
+def _origin(registry: str) -> str:
+    if registry == DEFAULT_REGISTRY:
+        return f"https://registry-1.{DEFAULT_REGISTRY}"
+    plain = f"http://{registry}"
+    if not is_loopback(plain):
+        return f"https://{registry}"
+    # A server that speaks TLS answers a plain request with 400.
+    answer = http.retrying(plain, lambda: send("GET", f"{plain}/v2/", None))
+    return f"https://{registry}" if answer.status_code == 400 else plain
+
+
+def _endpoint(url: str) -> tuple[str, str]:
+    parts = urlsplit(url)
+    return parts.scheme, parts.netloc.lower().removesuffix(":443" if parts.scheme == "https" else ":80")
+
+
+class _Upload:
+    """A body of known length, which starts anew, and takes its progress back, each time it is sent."""
+
+    def __init__(self, content: Path | bytes, advance: Callable[[int], None]) -> None:
+        self._content, self._advance, self._sent = content, advance, 0
+
+    def __len__(self) -> int:
+        return self._content.stat().st_size if isinstance(self._content, Path) else len(self._content)
+
+    def __iter__(self) -> Iterator[bytes]:
+        self._advance(-self._sent)
+        self._sent = 0
+        with (
+            self._content.open("rb") if isinstance(self._content, Path) else io.BytesIO(self._content) as file
+        ):
+            while chunk := file.read(_CHUNK_BYTES):
+                yield chunk
+                self._sent += len(chunk)
+                self._advance(len(chunk))

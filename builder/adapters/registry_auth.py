@@ -1,0 +1,105 @@
+"""Answering a registry's challenge: with the login itself, or with a token got for it."""
+
+import base64
+import ipaddress
+import re
+from contextlib import suppress
+from threading import Lock
+from typing import Any
+from urllib.parse import urlsplit
+
+import requests
+
+from builder.adapters import http
+from builder.adapters.logins import Login, find_login
+from builder.errors import SurroundingsError
+from builder.model.reference import Reference
+
+
+def is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    with suppress(ValueError):
+        return ipaddress.ip_address(host).is_loopback
+    return host == "localhost"
+
+
+def send(method: str, url: str, authorization: str | None, **options: Any) -> requests.Response:
+    """One attempt. As with Docker, .netrc has no say, and loopback needs no proxy."""
+
+    def authorize(request: requests.PreparedRequest) -> requests.PreparedRequest:
+        if authorization:
+            request.headers["Authorization"] = authorization
+        return request
+
+    # On a redirect to another host or port, requests drops the header.
+    proxies = {"no_proxy": urlsplit(url).hostname} if is_loopback(url) else {}
+    return http.send(method, url, auth=authorize, proxies=proxies, **options)
+
+
+class Authorization:
+    """The current Authorization header for one repository, shared by all threads."""
+
+    def __init__(self, reference: Reference, actions: str) -> None:
+        self.header: str | None = None
+        self._reference, self._actions = reference, actions
+        self._login: Login | None = None
+        self._lock = Lock()
+
+    def renew(self, refused: str | None, challenge: str) -> None:
+        """After a 401 to the header `refused`, which another thread may have replaced meanwhile."""
+        with self._lock:
+            if self.header != refused:
+                return
+            self._login = self._login or find_login(self._reference.registry)
+            if challenge.lower().startswith("bearer"):
+                pairs = re.findall(r'(\w+)=(?:"([^"]*)"|([^\s,]+))', challenge)
+                self.header = f"Bearer {self._token({key.lower(): a or b for key, a, b in pairs})}"
+            else:
+                self.header = self._basic()
+
+    def denied(self) -> SurroundingsError:
+        registry, repository = self._reference.registry, self._reference.repository
+        doing = "push to" if "push" in self._actions else "pull from"
+        if self._login:
+            cause = f"{registry} does not let Docker's login {doing} {repository}"
+            return SurroundingsError(
+                cause, f"Check the name and the login's rights, or run docker login {registry}"
+            )
+        return SurroundingsError(
+            f"{registry} wants a login to {doing} {repository}", f"Run docker login {registry}"
+        )
+
+    def _basic(self) -> str | None:
+        if not self._login:
+            return None
+        return "Basic " + base64.b64encode(f"{self._login.user}:{self._login.secret}".encode()).decode()
+
+    def _token(self, challenge: dict[str, str]) -> str:
+        realm = challenge.get("realm", "")
+        is_local = is_loopback(realm) and is_loopback(f"//{self._reference.registry}")
+        if not realm.startswith("https://") and not is_local:
+            cause = f"{self._reference.registry} asks for logins at {http.shown_url(realm)!r}, without TLS"
+            raise SurroundingsError(cause, "Give the registry's token service an https:// address.")
+        asked = {
+            "service": challenge.get("service"),
+            "scope": f"repository:{self._reference.repository}:{self._actions}",
+        }
+        if self._login and self._login.user is None:
+            asked |= {
+                "grant_type": "refresh_token",
+                "refresh_token": self._login.secret,
+                "client_id": "imagebuild",
+            }
+            # A redirect would carry the body, and so the secret, wherever it points.
+            response = http.retrying(
+                realm, lambda: send("POST", realm, None, data=asked, allow_redirects=False)
+            )
+        else:
+            response = http.retrying(realm, lambda: send("GET", realm, self._basic(), params=asked))
+        if response.status_code in (400, 401, 403):
+            raise self.denied()
+        with suppress(ValueError, AttributeError):
+            if token := response.json().get("token") or response.json().get("access_token"):
+                return str(token)
+        cause = f"{http.shown_url(realm)} answers {response.status_code} with no token"
+        raise SurroundingsError(cause, "Check the registry's token service.")

@@ -1,0 +1,133 @@
+"""What the cache holds, and removing what the project does not need."""
+
+import os
+import shutil
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from builder.errors import InputError, SurroundingsError, shown
+from builder.model.platform import Platform
+from builder.progress import log, step
+from builder.stages.build.records import blobs_in_use
+from builder.stages.project import Project
+
+_STAGE = "imagebuild-stage"
+
+# Only these folders are ever touched: the cache may have been pointed at one that holds other things.
+_PARTS = {
+    "downloads": ("files",),
+    "layers": ("blobs",),
+    "solvers": ("apt", "conda-index", "pip", "pip-tools", "tools", "uv"),
+    "records": ("records",),
+    "unfinished": ("partial", "scratch"),
+}
+
+
+@dataclass(frozen=True)
+class CachePart:
+    name: str
+    files: int
+    size: int
+    unused: int
+    """The bytes that a plain prune would remove."""
+
+
+@dataclass(frozen=True)
+class CacheInfo:
+    path: Path
+    parts: list[CachePart]
+
+
+@dataclass(frozen=True)
+class PruneReport:
+    files: int
+    bytes_freed: int
+    engine_images: int
+
+
+def cache_info(project: Project) -> CacheInfo:
+    root, unused = project.cache.root, _unused(project) if project.names() else []
+    parts = []
+    for name, folders in _PARTS.items():
+        files, size = _measure(root / folder for folder in folders)
+        _, spare = _measure(path for path in unused if path.parent.name in folders)
+        parts.append(CachePart(name, files, size, spare))
+    return CacheInfo(root, parts)
+
+
+def prune_cache(project: Project, *, everything: bool) -> PruneReport:
+    """Keep what this project's locks and last builds need, or nothing. Waits for running builds."""
+    if not everything and not project.names():
+        cause = f"there is no spec in {shown(project.root / 'images')} to tell what is needed"
+        raise InputError(cause, "Run it in a project, or pass --all to empty the cache.")
+    root = project.cache.root
+    with step("Prune the cache, once no build is using it"), project.cache.alone():
+        doomed = (
+            _entries(root, *(f for each in _PARTS.values() for f in each)) if everything else _unused(project)
+        )
+        files, size = _measure(doomed)
+        for path in [*doomed, *root.glob("locks/download-*")]:
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
+        return PruneReport(files, size, _remove_stage_images())
+
+
+def _unused(project: Project) -> list[Path]:
+    locks = (project.read_lock(name, platform) for name in project.names() for platform in Platform)
+    needed = {file.sha256 for lock in locks if lock for file in lock.files()} | blobs_in_use(project)
+    by_hash = _entries(project.cache.root, "files", "blobs", "partial")
+    return [path for path in by_hash if path.name not in needed] + _abandoned(project)
+
+
+def _abandoned(project: Project) -> list[Path]:
+    """The scratch folders of killed processes. A running `lock` keeps its own."""
+    found = []
+    for path in _entries(project.cache.root, "scratch"):
+        with (
+            suppress(Timeout, OSError),
+            project.cache.exclusive("scratch"),
+            FileLock(path / ".in-use", timeout=0),
+        ):
+            found.append(path)
+    return found
+
+
+def _entries(root: Path, *folders: str) -> list[Path]:
+    return [path for folder in folders for path in root.glob(f"{folder}/*")]
+
+
+def _measure(paths: Iterable[Path]) -> tuple[int, int]:
+    """The files in and below these paths, and their bytes."""
+    sizes = []
+    for path in paths:
+        below = (Path(folder, name) for folder, _, names in os.walk(path) for name in names)
+        for file in below if path.is_dir() else [path]:
+            with suppress(FileNotFoundError):
+                sizes.append(file.lstat().st_size)
+    return len(sizes), sum(sizes)
+
+
+def _remove_stage_images() -> int:
+    """The engine keeps a copy of some stages, to run later ones in."""
+    from builder.adapters.engine import connect
+
+    try:
+        engine = connect()
+        tags = [
+            tag
+            for image in engine.images(_STAGE)
+            for tag in image["RepoTags"]
+            if tag.startswith(f"{_STAGE}:")
+        ]
+        for tag in tags:
+            engine.remove_image(tag)
+        return sum(engine.inspect(tag) is None for tag in tags)
+    except SurroundingsError as error:
+        log.debug("the engine's images are left alone: %s", error.cause)
+        return 0

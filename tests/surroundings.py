@@ -1,0 +1,23 @@
+"""Importing `own_home` keeps a module's tests away from this machine's settings, logins and cache."""
+
+import os
+
+import pytest
+
+from builder.adapters import http
+
+
+@pytest.fixture(autouse=True)
+def own_home(tmp_path, monkeypatch):
+    """An empty home with the cache in it, no proxy, and no pause between attempts."""
+    for name in list(os.environ):
+        if name.upper().startswith(
+            ("IMAGEBUILD_", "PIP_", "CONDA", "MAMBA", "XDG_", "NETRC")
+        ) or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    (home := tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("DOCKER_CONFIG", str(home))
+    monkeypatch.setenv("IMAGEBUILD_CACHE_DIR", str(home / "cache"))
+    monkeypatch.setattr(http, "FIRST_PAUSE_SECONDS", 0)
+    return home
