@@ -91,6 +91,14 @@ class LockedDebian(Record):
         return [package for package in self.packages if package.group in names]
 
 
+class LockedBase(Record):
+    """The blobs of `[base] image` for one platform. Their source is `base`."""
+
+    manifest: LockedFile
+    config: LockedFile
+    layers: tuple[LockedFile, ...]
+
+
 class Lock(Record):
     format: int = FORMAT
     platform: Platform
@@ -106,6 +114,7 @@ class Lock(Record):
     installer: CondaPackage
     """The micromamba that installs conda packages, and stays out of the image."""
     debian: LockedDebian
+    base: LockedBase | None = None
 
     @property
     def all_envs(self) -> dict[str, LockedEnv]:
@@ -114,6 +123,8 @@ class Lock(Record):
     def files(self) -> list[LockedFile]:
         """Every file that a build needs, each once."""
         found: list[LockedFile] = [*self.debian.packages, self.installer, *self.conda]
+        if self.base:
+            found += [self.base.manifest, self.base.config, *self.base.layers]
         for env in self.all_envs.values():
             found += env.files()
         return list({file.sha256: file for file in found}.values())
@@ -124,6 +135,7 @@ class Lock(Record):
             "debian": self.debian.packages,
             "conda program": self.conda,
             "installer": [self.installer],
+            "base": [self.base.manifest] if self.base else [],
         }
         for name, env in self.all_envs.items():
             parts |= {f"{name} conda": env.conda, f"{name} pip": env.pip}

@@ -114,6 +114,8 @@ class Table(BaseModel):
 class Base(Table):
     debian: Literal["bookworm", "trixie"] = "bookworm"
     """The Debian release, assembled from locked .deb files."""
+    image: Text | None = None
+    """In place of `debian`: a Debian or Ubuntu image, which is locked by digest."""
 
 
 class Ray(Table):

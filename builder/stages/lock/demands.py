@@ -1,0 +1,56 @@
+"""What a solver is asked for, each with its reason, so that a conflict can say who asked."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from builder.errors import Origin, RefusedError
+
+
+@dataclass(frozen=True)
+class Demand:
+    """A pip requirement or a conda match spec."""
+
+    text: str
+    reason: Origin | str
+    """Where the user wrote it, or why imagebuild adds it."""
+    remedy: str | None = None
+    """How to be rid of one that imagebuild adds."""
+
+    @cached_property
+    def name(self) -> str:
+        return canonicalize_name(re.split(r"[^\w.-]", self.text.rpartition("::")[2].strip())[0])
+
+    @cached_property
+    def requirement(self) -> Requirement:
+        return Requirement(self.text)
+
+    @property
+    def origin(self) -> Origin | None:
+        return self.reason if isinstance(self.reason, Origin) else None
+
+    def admits(self, version: str) -> bool:
+        return self.requirement.specifier.contains(version, prereleases=True)
+
+    def __str__(self) -> str:
+        return f"{self.text} ({self.reason})"
+
+
+class ConflictError(RefusedError):
+    def __init__(self, demands: Iterable[Demand], explanation: str = "") -> None:
+        self.demands = list(dict.fromkeys(demands))
+        lead = "these requirements clash:" if len(self.demands) > 1 else "this requirement cannot be met:"
+        cause = "\n".join([lead, *(f"  {demand}" for demand in self.demands), explanation]).strip()
+        remedies = dict.fromkeys(demand.remedy for demand in self.demands if demand.remedy)
+        origin = next((demand.origin for demand in reversed(self.demands) if demand.origin), None)
+        super().__init__(cause, " ".join(["Loosen or remove a requirement.", *remedies]), origin)
+
+
+def mentioned(demands: Iterable[Demand], explanation: str) -> list[Demand]:
+    """Those whose package a solver's explanation names."""
+    words = {canonicalize_name(word) for word in re.findall(r"\w(?:[\w.-]*\w)?", explanation)}
+    return [demand for demand in demands if demand.name in words]

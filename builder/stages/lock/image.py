@@ -1,0 +1,189 @@
+"""Solves every part of an image whose inputs changed, and keeps the pins of the others."""
+
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from builder.model.definition import Wanted
+from builder.model.layout import MAIN
+from builder.model.lock import CondaPackage, Lock, LockedDebian, LockedEnv, LockedFile, LockedRay
+from builder.progress import log, step
+from builder.stages.lock.conda import CondaSolver, exact_spec, python_of
+from builder.stages.lock.debian import solve_debian
+from builder.stages.lock.demands import Demand
+from builder.stages.lock.envs import NOTHING, EnvProblem, EnvSolver
+from builder.stages.lock.inputs import checksums, part_of, stale_parts
+from builder.stages.lock.job import Job
+from builder.stages.lock.micromamba import newest_micromamba
+from builder.stages.lock.ray import SUPPORTED, is_hit, likely_ray, ray_demand, ray_extras, rows_for
+
+_PIP = Demand("pip", "every env has it")
+# torch.compile builds a small C module for each of triton's kernels.
+_FOR_TRITON = ("gcc", "libc6-dev")
+
+
+class ImageSolver:
+    def __init__(self, job: Job, old: Lock | None) -> None:
+        self._job, self._old, self._definition = job, old, job.definition
+        self._stale = set(stale_parts(job.definition, old) if old else checksums(job.definition))
+        if old and job.as_of and job.as_of != old.as_of:
+            self._stale.add("as-of")
+        self._conda = CondaSolver(job)
+        self.envs = EnvSolver(job, self._conda)
+
+    def solve(self) -> Lock:
+        job, old = self._job, self._old
+        with ThreadPoolExecutor() as pool:
+            # Debian's part depends on the envs only through compilers, so it starts on a guess.
+            guess = _tools_for(
+                old.all_envs.values() if old else [], bool(self._definition.spec.torch and not old)
+            )
+            debian = pool.submit(self._debian, *guess)
+            problem = self._main_problem()
+            conda = self.envs.solve_conda(problem)
+            program = pool.submit(self._program, conda)
+            main = self._main(problem, conda)
+            if python_of(main.conda) != python_of(conda):
+                program = pool.submit(self._program, main.conda)
+            baked = {name: self._baked(name, main) for name in self._definition.envs if name != MAIN}
+            if (tools := _tools_for([main, *baked.values()])) != guess:
+                debian.result()
+                debian = pool.submit(self._debian, *tools)
+            return Lock(
+                platform=job.platform,
+                inputs=checksums(self._definition),
+                as_of=job.as_of,
+                python=python_of(main.conda).version,
+                ray=LockedRay(version=main.versions()["ray"], extras=ray_extras(self._definition)),
+                main=main,
+                envs=baked,
+                conda=program.result(),
+                installer=old.installer if old and job.keeps(old.installer) else self._installer(),
+                debian=debian.result(),
+            )
+
+    def _main_problem(self) -> EnvProblem:
+        """Every env has the same Python and Ray, so what a baked env says of them binds the main one."""
+        definition, own = self._definition, self._problem(MAIN)
+        baked = [self._problem(name) for name in definition.envs if name != MAIN]
+        pythons = [demand for env in baked for demand in env.conda if demand.name == "python"]
+        rays = [demand for env in baked for demand in [*env.pip, *env.limits] if demand.name == "ray"]
+        python = Demand(f"python={definition.spec.python}", definition.origin("python"))
+        baked_conda = {part_of(name, "conda") for name in definition.envs} if pythons else set()
+        return replace(
+            own,
+            conda=[python, _PIP, *own.conda, *pythons],
+            pip=[ray_demand(definition), *own.pip],
+            limits=[SUPPORTED, *own.limits, *rays],
+            conda_is_current=own.conda_is_current and not self._stale & baked_conda,
+        )
+
+    def _problem(self, name: str) -> EnvProblem:
+        request = self._definition.envs[name]
+        old = self._old.all_envs.get(name, NOTHING) if self._old else NOTHING
+        current = not self._stale & {"python", "as-of", part_of(name, "conda")}
+        return EnvProblem(*map(_demands, (request.conda, request.pip, request.constraints)), old, current)
+
+    def _main(self, problem: EnvProblem, conda: tuple[CondaPackage, ...]) -> LockedEnv:
+        job, python = self._job, python_of(conda).version
+        on_ray = [
+            d
+            for d in [*problem.pip[1:], *problem.limits[1:]]
+            if d.name == "ray" and self.envs.applies(d, python)
+        ]
+        kept = None if job.upgrades("ray") else problem.old.versions().get("ray")
+        if kept and conda == problem.old.conda and all(d.admits(kept) for d in on_ray) and self._stands(MAIN):
+            return problem.old
+        with step("solve the main env's pip packages"):
+            ray = likely_ray(job, self.envs.pip(python).releases, on_ray, kept)
+            while True:
+                problem = replace(problem, rows=rows_for(self._definition, ray, python))
+                env = self.envs.solve(problem, conda)
+                ray = env.versions()["ray"]
+                if rows_for(self._definition, ray, python) == problem.rows:
+                    break
+                # Other requirements forced another Ray, which has its own incompatibilities.
+                problem = replace(
+                    problem, limits=[*problem.limits, Demand(f"ray=={ray}", "the newest that fits")]
+                )
+        self.envs.tell(problem, env)
+        return env
+
+    def _baked(self, name: str, main: LockedEnv) -> LockedEnv:
+        own, definition = self._problem(name), self._definition
+        if self._old and main == self._old.main and self._stands(name):
+            return own.old
+        python, ray = python_of(main.conda), main.versions()["ray"]
+        same_ray = f"ray[{','.join(ray_extras(definition))}]=={ray}"
+        problem = replace(
+            own,
+            conda=[Demand(exact_spec(python), definition.origin("python")), _PIP, *own.conda],
+            pip=[Demand(same_ray, definition.origin("ray", "version")), *own.pip],
+            conda_is_current=own.conda_is_current and bool(self._old and main == self._old.main),
+            main=main,
+            rows=rows_for(definition, ray, python.version),
+        )
+        with step(f"solve the env {name}"):
+            env = self.envs.solve(problem)
+        self.envs.tell(problem, env)
+        ours, theirs = env.versions(), main.versions()
+        asked = {demand.name for demand in [*own.conda, *own.pip, *own.limits]}
+        for package in sorted(ours.keys() & theirs.keys() - asked):
+            if ours[package] != theirs[package]:
+                message = "the env %s needs %s %s, where the main env has %s"
+                log.warning(message, name, package, ours[package], theirs[package])
+        return env
+
+    def _stands(self, name: str) -> bool:
+        """Whether nothing calls for solving this env again."""
+        old = self._old
+        if not old or self._stale & {
+            "python",
+            "ray",
+            "torch",
+            "as-of",
+            part_of(name, "conda"),
+            part_of(name, "pip"),
+        }:
+            return False
+        env, rows = old.all_envs[name], rows_for(self._definition, old.ray.version, old.python)
+        versions = env.versions()
+        upgraded = any(map(self._job.upgrades, versions))
+        return self._keeps(env.files()) and not upgraded and not any(is_hit(row, versions) for row in rows)
+
+    def _keeps(self, pins: Iterable[LockedFile]) -> bool:
+        return all(map(self._job.keeps, pins))
+
+    def _program(self, main: Sequence[CondaPackage]) -> tuple[CondaPackage, ...]:
+        old = self._old
+        if old and main == old.main.conda and self._keeps(old.conda) and "as-of" not in self._stale:
+            return old.conda
+        with step("solve the conda program"):
+            return tuple(
+                self._conda.solve_program(list(filter(self._job.keeps, old.conda if old else ())), main)
+            )
+
+    def _installer(self) -> CondaPackage:
+        return newest_micromamba(self._job, self._conda.channel, self._job.platform.conda_subdir)
+
+    def _debian(self, compilers: bool, triton: bool) -> LockedDebian:
+        job, definition, old = self._job, self._definition, self._old
+        same_tools = old and (compilers, triton) == _tools_for(old.all_envs.values())
+        if old and same_tools and "debian" not in self._stale and self._keeps(old.debian.packages):
+            return old.debian
+        release, keep = definition.spec.base.debian, None
+        if old and old.debian.release == release:
+            keep = LockedDebian(release=release, packages=tuple(filter(job.keeps, old.debian.packages)))
+        wanted = definition.apt + [Wanted(name, definition.origin("torch")) for name in _FOR_TRITON if triton]
+        return solve_debian(job.project, release, job.platform, wanted, compilers=compilers, keep=keep)
+
+
+def _demands(wanted: Iterable[Wanted]) -> list[Demand]:
+    # In one order, so that the answer does not depend on how the spec lists them.
+    return sorted((Demand(each.text, each.origin) for each in wanted), key=lambda d: (d.name, d.text))
+
+
+def _tools_for(envs: Iterable[LockedEnv], triton: bool = False) -> tuple[bool, bool]:
+    """Whether the build needs compilers, and whether the image does."""
+    pins = [pin for env in envs for pin in env.pip]
+    return any(pin.compiles for pin in pins), triton or any(pin.name.endswith("triton") for pin in pins)

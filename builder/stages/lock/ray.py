@@ -1,0 +1,96 @@
+"""Which Ray a spec asks for, and the known incompatibilities that come with it."""
+
+from collections.abc import Mapping, Sequence
+
+from packaging.utils import canonicalize_name
+
+from builder.errors import InputError, nearest
+from builder.model.definition import Definition
+from builder.model.incompatibilities import Incompatibility, known_incompatibilities
+from builder.model.spec import version_range
+from builder.progress import log
+from builder.stages.lock.demands import ConflictError, Demand
+from builder.stages.lock.job import Job
+from builder.stages.lock.releases import Releases
+
+SUPPORTED = Demand("ray>=2.9", "the oldest that imagebuild supports")
+# For a hint only: each release's own metadata decides.
+COMMON_EXTRAS = ("air", "all", "client", "data", "default", "llm", "rllib", "serve", "train", "tune")
+
+
+def ray_extras(definition: Definition) -> tuple[str, ...]:
+    for index, extra in enumerate(definition.spec.ray.extras):
+        try:
+            canonicalize_name(extra, validate=True)
+        except ValueError:
+            origin = definition.origin("ray", "extras", index)
+            raise InputError(f"{extra!r} is not an extra", nearest(extra, COMMON_EXTRAS), origin) from None
+    return tuple(sorted(set(map(canonicalize_name, definition.spec.ray.extras))))
+
+
+def ray_demand(definition: Definition) -> Demand:
+    versions = version_range(definition.spec.ray.version)
+    return Demand(f"ray[{','.join(ray_extras(definition))}]{versions}", definition.origin("ray", "version"))
+
+
+def likely_ray(job: Job, releases: Releases, limits: Sequence[Demand], kept: str | None) -> str:
+    """The version that the resolver will try first. Refuses a spec that no release can meet."""
+    asked, origin = job.definition.spec.ray.version, job.definition.origin("ray", "version")
+    wanted = version_range(asked)
+    matching = list(wanted.filter(releases.of("ray")))
+    usable = [version for version in releases.with_wheel("ray") if SUPPORTED.admits(str(version))]
+    newest = ", ".join(str(version) for version in usable[-4:]) or "none"
+    others = f"For Python {releases.python} on {job.platform}, the newest are: {newest}."
+    if not matching:
+        when = f" as of {job.as_of}" if job.as_of else ""
+        raise InputError(f"the pip index has no Ray {asked}{when}", others, origin)
+    if not SUPPORTED.admits(str(matching[-1])):
+        raise InputError(
+            f"Ray {asked} is older than 2.9, the oldest that imagebuild supports", others, origin
+        )
+    if not (candidates := [str(version) for version in matching if version in usable]):
+        wheels = [
+            file.filename
+            for file in releases.of("ray")[matching[-1]]
+            if job.platform.machine in file.filename
+        ]
+        minors = sorted({int(name.split("-cp3")[1].split("-")[0]) for name in wheels if "-cp3" in name})
+        pythons = ", ".join(f"3.{minor}" for minor in minors) or "none"
+        cause = f"Ray {asked} has no wheel for Python {releases.python} on {job.platform}"
+        raise InputError(cause, f"Ray {matching[-1]} has wheels for Python: {pythons}. {others}", origin)
+    on_ray = [limit for limit in limits if limit.name == "ray"]
+    if not (agreed := [version for version in candidates if all(limit.admits(version) for limit in on_ray)]):
+        raise ConflictError([ray_demand(job.definition), *on_ray], "Every env has the same Ray.")
+    return kept if kept in agreed else agreed[-1]
+
+
+def rows_for(definition: Definition, ray: str, python: str) -> list[Incompatibility]:
+    allowed, rows = definition.spec.ray.allow, known_incompatibilities()
+    for index, id in enumerate(allowed):
+        if id not in (ids := [row.id for row in rows]):
+            origin = definition.origin("ray", "allow", index)
+            raise InputError(f"no known incompatibility has the id {id!r}", nearest(id, ids), origin)
+    return [row for row in rows if row.applies_to(ray, python) and row.id not in allowed]
+
+
+def avoidance(row: Incompatibility) -> Demand:
+    reason = f"known incompatibility {row.id}: {row.symptom}"
+    return Demand(row.constraint, reason, f'To take the risk, add "{row.id}" to allow in [ray].')
+
+
+def is_hit(row: Incompatibility, versions: Mapping[str, str]) -> bool:
+    return row.is_bad(versions[row.package]) if row.package in versions else row.missing
+
+
+def tell_steering(rows: Sequence[Incompatibility], versions: Mapping[str, str], releases: Releases) -> None:
+    """Name each row that made a difference to these new pins."""
+    for row in rows:
+        if not (version := versions.get(row.package)):
+            continue
+        if row.missing:
+            log.info(
+                "added %s %s for known incompatibility %s: %s", row.package, version, row.id, row.symptom
+            )
+        elif bad := [other for other, _ in releases.newer(row.package, version) if row.is_bad(str(other))]:
+            message = "took %s %s, not %s, to avoid known incompatibility %s: %s"
+            log.info(message, row.package, version, bad[-1], row.id, row.symptom)

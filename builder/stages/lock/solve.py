@@ -1,0 +1,123 @@
+"""`imagebuild lock` for one image and platform: nothing is written until everything is solved."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from builder.adapters.files import read_text, write_file
+from builder.errors import Origin, RefusedError, nearest
+from builder.model.cuda import cuda_facts
+from builder.model.definition import Definition
+from builder.model.lock import Lock, LockedEnv, LockedFile
+from builder.model.locking import LockOptions, LockReport, PinChange
+from builder.model.platform import Platform
+from builder.progress import log
+from builder.stages.fetch import gone_files
+from builder.stages.lock.export import agrees, requirements_name, requirements_text
+from builder.stages.lock.image import ImageSolver
+from builder.stages.lock.inputs import stale_parts
+from builder.stages.lock.job import Job
+from builder.stages.project import Project
+
+
+def lock_image(
+    project: Project, definition: Definition, platform: Platform, options: LockOptions
+) -> LockReport:
+    path = project.lock_path(definition.name, platform)
+    old = project.read_lock(definition.name, platform)
+    if options.check:
+        return _report(definition, _checked(definition, old, path), old, path, written=False)
+    if old:
+        _warn_of_unknown(options.upgrade_packages, old, definition)
+    gone = gone_files(project, _not_cached(project, old)) if old and options.repair else []
+    as_of = options.as_of or definition.spec.as_of
+    if old and not (
+        options.as_of or options.upgrade or options.upgrade_packages or stale_parts(definition, old)
+    ):
+        as_of = old.as_of
+    with project.cache.scratch() as scratch:
+        job = Job(project, definition, platform, options, as_of, frozenset(f.sha256 for f in gone), scratch)
+        solver = ImageSolver(job, old)
+        lock = solver.solve()
+        exports = {
+            file: requirements_text(env, solver.envs.pip(lock.python).releases)
+            for file, env in _requirements_files(lock, path).items()
+            if not _is_current(file, env) or (old and old.python != lock.python)
+        }
+    # The lock goes last: until it is replaced, the next run still finds work to do.
+    written = [write_file(file, text) for file, text in [*exports.items(), (path, lock.to_json())]]
+    for file in _requirements_files(old, path).keys() - _requirements_files(lock, path).keys() if old else ():
+        file.unlink(missing_ok=True)
+    return _report(definition, lock, old, path, written=any(written), gone=gone)
+
+
+def _checked(definition: Definition, lock: Lock | None, path: Path) -> Lock:
+    remedy = f"Run imagebuild lock {definition.name}"
+    if not lock:
+        raise RefusedError(f"there is no lock for {path.parent.name}", remedy, Origin(definition.path))
+    if stale := stale_parts(definition, lock):
+        raise RefusedError(f"the lock is stale: the spec changed ({', '.join(stale)})", remedy, Origin(path))
+    for file, env in _requirements_files(lock, path).items():
+        if not _is_current(file, env):
+            raise RefusedError("this file is missing, or differs from the lock", remedy, Origin(file))
+    return lock
+
+
+def _warn_of_unknown(names: Sequence[str], lock: Lock, definition: Definition) -> None:
+    known = {file.name for file in lock.files()}.union(*(env.versions() for env in lock.all_envs.values()))
+    for name in names:
+        if canonicalize_name(name) not in map(canonicalize_name, known):
+            hint = nearest(name, known)
+            log.warning(
+                "%s has no package %s to upgrade. %s", definition.name, name, hint * hint.endswith("?")
+            )
+
+
+def _not_cached(project: Project, lock: Lock) -> list[LockedFile]:
+    return [file for file in lock.files() if not project.cache.files.has(file.sha256)]
+
+
+def _requirements_files(lock: Lock, path: Path) -> dict[Path, LockedEnv]:
+    return {path.with_name(requirements_name(name)): env for name, env in lock.all_envs.items()}
+
+
+def _is_current(file: Path, env: LockedEnv) -> bool:
+    return file.exists() and agrees(read_text(file), env)
+
+
+def _report(
+    definition: Definition,
+    lock: Lock,
+    old: Lock | None,
+    path: Path,
+    *,
+    written: bool,
+    gone: Sequence[LockedFile] = (),
+) -> LockReport:
+    files = lock.files()
+    return LockReport(
+        name=definition.name,
+        platform=lock.platform,
+        path=path,
+        written=written,
+        python=lock.python,
+        ray=lock.ray.version,
+        files=len(files),
+        size=sum(file.size for file in files),
+        changed=list(_changes(old, lock)) if old else [],
+        gone=[file.filename for file in gone],
+        cuda=cuda_facts(lock),
+    )
+
+
+def _changes(old: Lock, new: Lock) -> Iterator[PinChange]:
+    before, after = old.pins(), new.pins()
+    for key in sorted(before.keys() | after.keys()):
+        was, now = before.get(key), after.get(key)
+        if not (was and now):
+            yield PinChange(*key, was.version if was else None, now.version if now else None)
+        elif was.version != now.version:
+            yield PinChange(*key, was.version, now.version)
+        elif was.sha256 != now.sha256:
+            yield PinChange(*key, was.filename, now.filename)
