@@ -56,11 +56,11 @@ class Pod:
     def in_shell(self, command: Sequence[str]) -> list[str]:
         return [*self.entry.shell, 'exec "$@"', "-", *command]
 
-    def probe_command(self, name: str, seconds: float, python: str | None = None, **given: Any) -> list[str]:
+    def probe_command(self, name: str, seconds: float, python: str | None, /, **given: Any) -> list[str]:
         return [python or self.entry.python, f"{PROBES}/run.py", name, str(seconds), json.dumps(given)]
 
     def probe(
-        self, name: str, failing: str, *, python: str | None = None, user: str = "", **given: Any
+        self, name: str, failing: str, /, *, python: str | None = None, user: str = "", **given: Any
     ) -> Any:
         """What `main(**given)` of a probe returns. If it raises or hangs, the check fails with `failing`."""
         log.debug("probe %s in the %s container", name, self.name)

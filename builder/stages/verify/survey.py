@@ -50,7 +50,10 @@ class Image:
 
     def skip_without(self, extra: str) -> None:
         if not self.has_extra(extra):
-            lacking = ", ".join(unmet.wanted for unmet in self.main.unmet_by("ray", extra))
+            lacking = ", ".join(
+                unmet.wanted if unmet.found else unmet.requirement.name
+                for unmet in self.main.unmet_by("ray", extra)
+            )
             pytest.skip(f"ray[{extra}] is absent: the image lacks {lacking}")
 
     def remedy(self, *, spec: str, dockerfile: str) -> str:

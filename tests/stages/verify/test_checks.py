@@ -1,0 +1,159 @@
+"""Each check passes on a sound image and fails on a broken one.
+
+Starting Ray is slow, so faults that do not touch each other share an image and a run.
+"""
+
+import pytest
+
+from builder.model.runtime import environment, settings_files
+from builder.model.spec import Runtime
+
+pytestmark = [pytest.mark.engine, pytest.mark.online]
+
+SITE = "site=$(echo /opt/python/lib/python3.??/site-packages)\n"
+BAKED = "/opt/conda/envs/minimal-example"
+PROXY = "http://proxy.example.com:3128"
+
+
+def failure(run, check):
+    result = run.checks[check]
+    assert (run.code, result["status"]) == (1, "failed"), result
+    assert result["remedy"]
+    return " ".join(filter(None, (result["detail"], result["cause"], result["remedy"])))
+
+
+def test_ray_serve_passes_every_check_that_applies(verify, serve_project, serve_image):
+    run = verify("ray-serve", "--platform", serve_image["platform"], project=serve_project).ok()
+    passed = {name for name, check in run.checks.items() if check["status"] == "passed"}
+    assert passed >= {"shell", "requirements", "grpcio", "node", "client", "conda", "job", "serve"}
+    assert passed >= {"runtime-pip", "cluster", "kuberay", "secrets"}
+    assert run.checks["data"]["status"] == run.checks["proxy"]["status"] == "skipped"
+    assert "all as locked" in run.checks["requirements"]["detail"]
+    assert run.report["logs"] is None
+
+
+def test_the_runtime_tables_proxy_and_index_pass(verify, derive, serve_project):
+    runtime = Runtime.model_validate({"proxy": PROXY, "pip-index": "https://pkgs.example.com/simple"})
+    python = verify("--image", derive(), only=["shell"]).report["python"]
+    variables = {name: value for name, value in environment(runtime).items() if name != "PATH"}
+    image = derive(variables=variables, files=settings_files(runtime, python))
+    run = verify("--image", image, "--require", "proxy", only=["runtime-pip"]).ok()
+    assert "Ray Client" in run.checks["proxy"]["detail"]
+    assert "pkgs.example.com" in run.checks["runtime-pip"]["detail"]
+
+
+class TestAnImageWhoseAgentDies:
+    @pytest.fixture(scope="class")
+    def run(self, verify, derive):
+        script = f"""{SITE}
+        echo 'PATH=/usr/bin:/bin' > /etc/profile.d/zz-reset.sh
+        rm -r $site/watchfiles*
+        rm {BAKED}/lib/python3.??/site-packages/grpc/_cython/cygrpc*.so
+        cat >> $site/aiohttp/web_runner.py <<'END'
+if "agent.py" in __import__("sys").argv[0]:
+    asyncio.get_running_loop = lambda: asyncio.events._get_running_loop().time()
+    async def _fail(self):
+        raise RuntimeError("no running event loop")
+    BaseRunner.setup = _fail
+END
+        """
+        netrc = {"/root/.netrc": "machine pkgs.example.com login ci password hunter2-file\n"}
+        return verify("--image", derive(script, {"HF_TOKEN": "hunter2-variable"}, netrc))
+
+    def test_shell_names_the_shells_that_lose_python(self, run):
+        assert "no python with bash -lc" in failure(run, "shell")
+
+    def test_requirements_finds_what_an_extra_lacks(self, run):
+        assert "ray[serve] needs watchfiles, and it is not installed" in failure(run, "requirements")
+
+    def test_grpcio_names_the_env_in_which_it_is_broken(self, run):
+        assert "fails in minimal-example (ImportError" in failure(run, "grpcio")
+        assert run.checks["grpcio"]["package"]["name"] == "grpcio"
+
+    def test_node_names_the_package_from_the_agents_log_though_no_table_lists_it(self, run):
+        said, package = failure(run, "node"), run.checks["node"]["package"]
+        assert "RuntimeError: no running event loop" in said
+        assert f"aiohttp {package['version']}" in said
+        assert "dashboard_agent.log" in said
+        assert "grpcio" not in said
+        assert "known as" not in said
+
+    def test_checks_that_need_the_node_are_skipped_and_say_why(self, run):
+        for name in ("client", "conda", "job", "serve", "runtime-pip", "cluster", "kuberay"):
+            assert run.checks[name]["status"] == "skipped"
+            assert "node" in run.checks[name]["detail"]
+
+    def test_rays_logs_are_kept(self, run):
+        log = run.folder / run.report["logs"] / "head" / "dashboard_agent.log"
+        assert "no running event loop" in log.read_text()
+
+    def test_secrets_says_where_and_never_what(self, run):
+        assert "the variable HF_TOKEN" in failure(run, "secrets")
+        assert "/root/.netrc" in failure(run, "secrets")
+        assert "hunter2" not in run.stdout + run.stderr
+
+
+class TestAnImageThatStartsButCannotWork:
+    @pytest.fixture(scope="class")
+    def run(self, verify, derive):
+        script = f"""{SITE}
+        rm /opt/conda/etc/profile.d/conda.sh
+        install -d -m 755 /tmp/ray
+        cat >> $site/fastapi/applications.py <<'END'
+def _setup(self, setup=FastAPI.setup):
+    self._lock = __import__("threading").Lock()
+    setup(self)
+FastAPI.setup = _setup
+END
+        # Recorded as installed, but slimmed away.
+        for name in pandas pyarrow fsspec; do
+            mkdir $site/$name-99.dist-info
+            printf 'Name: %s\\nVersion: 99\\n' $name > $site/$name-99.dist-info/METADATA
+        done
+        """
+        image = derive(script, {"PIP_REQUIRE_HASHES": "1"})
+        return verify("--image", image, only=["conda", "serve", "data", "runtime-pip", "kuberay"])
+
+    def test_conda_fails_when_an_env_does_not_activate(self, run):
+        assert "conda activate minimal-example" in failure(run, "conda")
+
+    def test_serve_blames_the_package_whose_object_cannot_be_pickled(self, run):
+        assert "_thread.lock" in failure(run, "serve")
+        assert run.checks["serve"]["package"]["name"] == "fastapi"
+
+    def test_data_names_the_missing_module(self, run):
+        assert "No module named" in failure(run, "data")
+
+    def test_runtime_pip_gives_pips_own_words(self, run):
+        assert "hash" in failure(run, "runtime-pip").lower()
+
+    def test_kuberay_names_the_folder_that_another_uid_cannot_write(self, run):
+        assert "cannot write to /tmp/ray" in failure(run, "kuberay")
+
+
+class TestAnImageWithABareProxy:
+    @pytest.fixture(scope="class")
+    def run(self, verify, derive):
+        variables = {
+            "http_proxy": PROXY,
+            "RAY_CONDA_HOME": "/nowhere",
+            "UV_DEFAULT_INDEX": "http://pkgs.example.com",
+        }
+        checks = ["node", "client", "job", "runtime-pip", "cluster", "proxy"]
+        return verify("--image", derive(variables=variables), only=checks)
+
+    def test_node_alone_does_not_show_it(self, run):
+        assert run.checks["node"]["status"] == "passed"
+
+    @pytest.mark.parametrize("check", ["client", "job", "proxy"])
+    def test_the_proxy_is_named_as_the_cause(self, run, check):
+        assert "traffic goes to the proxy" in failure(run, check)
+        assert run.checks[check]["package"] is None
+
+    def test_runtime_pip_fails_when_only_uv_knows_the_index(self, run):
+        assert "the configured index is http://pkgs.example.com, but pip would use" in failure(
+            run, "runtime-pip"
+        )
+
+    def test_cluster_fails_when_a_worker_cannot_enter_an_env(self, run):
+        assert "the worker cannot run a task in minimal-example" in failure(run, "cluster")
