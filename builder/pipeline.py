@@ -21,8 +21,12 @@ if TYPE_CHECKING:
     from builder.model.definition import Definition
     from builder.model.locking import LockOptions, LockReport
     from builder.model.manifests import Change, CheckOptions, ClientReport, Finding, PinOptions
+    from builder.model.refreshing import LockDiff, RefreshOptions, RefreshReport
+    from builder.stages.bundle import BundleReport
     from builder.stages.doctor import Diagnosis
+    from builder.stages.importers.importing import ImportReport
     from builder.stages.listing import Listed
+    from builder.stages.upkeep import CacheInfo, PruneReport
 
 
 def init(project: Project, name: str) -> Path:
@@ -30,6 +34,20 @@ def init(project: Project, name: str) -> Path:
     from builder.stages.starter import write_starter
 
     return write_starter(project, name)
+
+
+def init_from(project: Project, name: str, file: Path) -> ImportReport:
+    """Write a spec translated from a requirements file, a Dockerfile, a manifest and the like."""
+    from builder.stages.importers.importing import import_file
+
+    return import_file(project, name, file)
+
+
+def init_github(project: Project) -> list[Path]:
+    """Write the refresh and publish workflows."""
+    from builder.stages.workflows import write_workflows
+
+    return write_workflows(project)
 
 
 def list_images(project: Project) -> list[Listed]:
@@ -120,6 +138,58 @@ def check_client(project: Project, name: str, address: str | None = None) -> Cli
     from builder.stages.client import compare_client
 
     return compare_client(_locked_targets(project, name), address)
+
+
+def diff(project: Project, selection: Selection, against: str = "HEAD") -> list[LockDiff]:
+    """What changed in each lock since a git revision."""
+    from builder.stages.diff import diff_against
+
+    return [diff_against(project, *chosen, against) for chosen in project.select(selection)]
+
+
+def refresh(project: Project, selection: Selection, options: RefreshOptions) -> list[RefreshReport]:
+    """Upgrade, build and verify each image, and hold back what broke it."""
+    from builder.stages.refresh.image import refresh_image
+
+    targets = [_target(project, *chosen, locked=True) for chosen in _runnable(project, selection)]
+    return [refresh_image(project, target, options) for target in targets]
+
+
+def sbom(project: Project, name: str, platforms: Sequence[Platform] = ()) -> str:
+    """The CycloneDX document of one platform's lock, as JSON."""
+    from builder.stages.sbom import sbom_text
+
+    chosen = project.select(Selection([name], platforms=platforms))
+    return sbom_text([_target(project, *each, locked=True) for each in chosen])
+
+
+def bundle_export(project: Project, selection: Selection, file: Path) -> BundleReport:
+    """Write the specs, their locks and every locked file into one file."""
+    from builder.stages.bundle import export_bundle
+
+    targets = [_target(project, *chosen, locked=True) for chosen in project.select(selection)]
+    return export_bundle(project, targets, file)
+
+
+def bundle_import(project: Project, file: Path) -> BundleReport:
+    """Put a bundle's specs and locks into the project, and its files into the cache."""
+    from builder.stages.bundle import import_bundle
+
+    return import_bundle(project, file)
+
+
+def cache_info(project: Project) -> CacheInfo:
+    """What the cache holds."""
+    from builder.stages.upkeep import cache_info
+
+    return cache_info(project)
+
+
+def cache_prune(project: Project, *, everything: bool = False) -> PruneReport:
+    """Remove from the cache what this project does not need, or everything."""
+    from builder.stages.upkeep import prune_cache
+
+    return prune_cache(project, everything=everything)
 
 
 def doctor(project: Project) -> list[Diagnosis]:

@@ -13,13 +13,13 @@ from builder.cli.output import print_error
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 # TEMPORARY: commands are picked up as their modules appear.
-for _module, _name in [
-    ("init", "init"), ("list", "list_images"), ("lock", "lock"), ("render", "render"), ("fetch", "fetch"),
-    ("build", "build"), ("verify", "verify"), ("push", "push"), ("pin", "pin"), ("check", "check"),
-    ("doctor", "doctor"),
-]:  # fmt: skip
+for _module in "init list lock render fetch build verify push pin check diff refresh sbom bundle cache doctor".split():
     if Path(__file__).with_name(f"{_module}.py").exists():
-        app.command(_module)(getattr(importlib.import_module(f"builder.cli.{_module}"), _name))
+        _loaded = importlib.import_module(f"builder.cli.{_module}")
+        if hasattr(_loaded, "app"):
+            app.add_typer(_loaded.app, name=_module)
+        else:
+            app.command(_module)(getattr(_loaded, _module.replace("list", "list_images")))
 
 
 def _print_version(asked: bool) -> None:
