@@ -13,7 +13,9 @@ from builder.cli.output import print_error
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 # TEMPORARY: commands are picked up as their modules appear.
-for _module in "init list lock render fetch build verify push pin check diff refresh sbom bundle cache doctor".split():
+for (
+    _module
+) in "init list lock render fetch build verify push pin check diff refresh sbom bundle cache doctor".split():
     if Path(__file__).with_name(f"{_module}.py").exists():
         _loaded = importlib.import_module(f"builder.cli.{_module}")
         if hasattr(_loaded, "app"):

@@ -5,6 +5,7 @@ MAIN_PREFIX = "/opt/python"
 HOME = "/home/ray"
 # The ids of Ray's official images, which existing manifests and volumes expect.
 UID, GID = 1000, 100
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 LOCK_PATH = "/etc/imagebuild/lock.json"
 CA_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 

@@ -1,9 +1,7 @@
 """The variables and settings files that a running cluster gets."""
 
-from builder.model.layout import CA_BUNDLE, CONDA_PREFIX, HOME, MAIN_PREFIX, site_packages
+from builder.model.layout import CA_BUNDLE, CONDA_PREFIX, HOME, MAIN_PREFIX, SYSTEM_PATH, site_packages
 from builder.model.spec import Runtime
-
-_SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 # Clients match a host as it is spelled, and only some read ranges, so loopback stands in every form.
 # There is no IPv6 range, because httpx cannot start with one in the list.
@@ -45,11 +43,13 @@ for argument in getattr(sys, "argv", ()):
 def environment(runtime: Runtime) -> dict[str, str]:
     """The image's ENV. The spec's own variables win."""
     variables = {
-        "PATH": f"{MAIN_PREFIX}/bin:{CONDA_PREFIX}/condabin:{_SYSTEM_PATH}",
+        "PATH": f"{MAIN_PREFIX}/bin:{CONDA_PREFIX}/condabin:{SYSTEM_PATH}",
         "HOME": HOME,
         "LANG": "C.UTF-8",
         # Without it, Ray 2.44 tests a conda env with `source activate` under dash, and refuses it.
         "RAY_CONDA_HOME": CONDA_PREFIX,
+        # gRPC's fork handlers break about one first Ray Client connection in ten (ray-project/ray#63202).
+        "GRPC_ENABLE_FORK_SUPPORT": "0",
     }
     # uv reads none of pip's settings.
     if runtime.pip_index:

@@ -11,8 +11,8 @@ from builder.adapters.archive import Entry, Inline, arranged, folder, parents, r
 from builder.adapters.engine import Container, Engine
 from builder.adapters.process import Finished
 from builder.errors import SurroundingsError
+from builder.model.layout import SYSTEM_PATH
 from builder.model.plan import WORK
-from builder.stages.render.configuration import SYSTEM_PATH
 
 # What Docker or Podman puts into every container.
 _ENGINE_FILES = ["etc/hostname", "etc/hosts", "etc/resolv.conf", "etc/mtab", ".dockerenv"]

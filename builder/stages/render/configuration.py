@@ -7,11 +7,10 @@ from typing import Any
 
 from builder.model import runtime
 from builder.model.cuda import cuda_facts
-from builder.model.layout import CONDA_PREFIX, EPOCH, MAIN_PREFIX, UID, prefix_of, site_packages
+from builder.model.layout import CONDA_PREFIX, EPOCH, MAIN_PREFIX, SYSTEM_PATH, UID, prefix_of, site_packages
 from builder.model.target import Target
 
 CREATED = "1980-01-01T00:00:00Z"
-SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 RUN_VARIABLES = (
     f"PATH={MAIN_PREFIX}/bin:{CONDA_PREFIX}/condabin:{SYSTEM_PATH}",
     "HOME=/root",
