@@ -16,12 +16,14 @@ class Toolkit:
     generations: tuple[str, str]
     """The oldest and the newest that its last release compiles for."""
     source: str
+    last_minor: int | None = None
+    """None while it still gets releases."""
 
 
 _NOTES = "NVIDIA's release notes for CUDA Toolkit {}: driver table, deprecated architectures"
 TOOLKITS = {
-    11: Toolkit("450.80.02", ("Kepler", "Hopper"), _NOTES.format("11.8")),
-    12: Toolkit("525.60.13", ("Maxwell", "Blackwell"), _NOTES.format("12.9")),
+    11: Toolkit("450.80.02", ("Kepler", "Hopper"), _NOTES.format("11.8"), last_minor=8),
+    12: Toolkit("525.60.13", ("Maxwell", "Blackwell"), _NOTES.format("12.9"), last_minor=9),
     13: Toolkit("580.65.06", ("Turing", "Blackwell"), _NOTES.format("13.0")),
 }
 
@@ -57,6 +59,9 @@ TORCH_FLOORS = (
     TorchFloor((2, 11), (12, 8), "Turing", "PyTorch 2.11's build_cuda.sh, TORCH_CUDA_ARCH_LIST"),
 )
 
+CPU = "cpu"
+TORCH_FAMILY = ("torch", "torchaudio", "torchvision")
+"""All that PyTorch's own index may supply."""
 FRAMEWORKS = ("torch", "tensorflow", "jax")
 _RUNTIME_WHEEL = re.compile(r"nvidia-cuda-runtime(-cu\d+)?")
 CONDA_RUNTIMES = ("cuda-cudart", "cudatoolkit")
@@ -113,6 +118,19 @@ def cuda_of_wheels(versions: Mapping[str, str]) -> str | None:
     if build := re.search(r"\+cu(\d+)(\d)\b", versions.get("torch", "")):
         found = [(int(build[1]), int(build[2]))]
     return "{}.{}".format(*max(found)) if found else None
+
+
+def is_plausible(cuda: str) -> bool:
+    """Whether `[torch] cuda` names a release, or one that may have come since these tables were written."""
+    major, minor = _pair(cuda)
+    if toolkit := TOOLKITS.get(major):
+        return toolkit.last_minor is None or minor <= toolkit.last_minor
+    return cuda == CPU or major == max(TOOLKITS) + 1
+
+
+def runtime_wheels() -> list[str]:
+    """The names that the CUDA runtime has on PyPI. From CUDA 13 on, the name holds no version."""
+    return ["nvidia-cuda-runtime", *(f"nvidia-cuda-runtime-cu{major}" for major in TOOLKITS)]
 
 
 def _generations(toolkit: Toolkit, cuda: tuple[int, int], torch: str | None) -> tuple[str, ...]:

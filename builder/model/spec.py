@@ -130,7 +130,7 @@ class Ray(Table):
 class Torch(Table):
     version: VersionRange
     """A version, such as "2.9.1", or a range."""
-    cuda: str
+    cuda: Annotated[str, _matching(r"cpu|[1-9]\d?\.\d", "a CUDA version", 'Write it as "12.8", or "cpu".')]
     """The CUDA version of the build, such as "12.8", or "cpu"."""
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from builder.errors import RefusedError, SurroundingsError
+from builder.model.definition import Definition
 from builder.model.lock import CondaPackage, DebianPackage, LockedFile
 from builder.progress import human_size, step
 from builder.stages.project import Project
@@ -13,7 +14,13 @@ if TYPE_CHECKING:
     from builder.adapters.sources import Sources
 
 
-def fetch_files(project: Project, files: Sequence[LockedFile], *, offline: bool = False) -> int:
+def fetch_files(
+    project: Project,
+    files: Sequence[LockedFile],
+    *,
+    definition: Definition | None = None,
+    offline: bool = False,
+) -> int:
     """Returns the bytes downloaded."""
     missing = _missing(project, files)
     if not missing:
@@ -54,7 +61,9 @@ def fetch_files(project: Project, files: Sequence[LockedFile], *, offline: bool 
     return downloaded
 
 
-def gone_files(project: Project, files: Sequence[LockedFile]) -> list[LockedFile]:
+def gone_files(
+    project: Project, files: Sequence[LockedFile], *, definition: Definition | None = None
+) -> list[LockedFile]:
     """Those that are neither in the cache nor, any longer, at their source."""
     missing = _missing(project, files)
     if not missing:

@@ -93,7 +93,7 @@ class EnvSolver:
             answer,
             answer.versions.keys() - _owned(conda).keys(),
             [*problem.old.pip, *problem.main.pip],
-            problem.torch.sources,
+            problem.torch.claims,
             problem.all_limits,
         )
         return LockedEnv(conda=conda, pip=pip)
@@ -146,12 +146,12 @@ class EnvSolver:
         kept = {pin.name: pin.version for pin in problem.old.pip if not job.upgrades(pin.name)}
         kept |= problem.main.versions()
         question = Question(
-            python,
+            pip.releases,
             problem.requirements,
             [*problem.all_limits, *pip.limits_for_gone(problem.old.pip)],
             prefer={name: version for name, version in (kept | owned).items() if _is_version(version)},
             installed=installed,
-            links=problem.torch.files,
+            claims=problem.torch.claims,
         )
         # Whoever asks for an upgrade wants the newest release, whatever else it moves.
         hold = problem.main.versions() if job.options.upgrade_packages else kept

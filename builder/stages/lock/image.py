@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+from builder.adapters.sources import TORCH_PREFIX
+from builder.model.cuda import TORCH_FAMILY
 from builder.model.definition import Wanted
 from builder.model.layout import MAIN
 from builder.model.lock import CondaPackage, Lock, LockedDebian, LockedEnv, LockedFile, LockedRay
@@ -16,6 +18,7 @@ from builder.stages.lock.inputs import checksums, part_of, stale_parts
 from builder.stages.lock.job import Job
 from builder.stages.lock.micromamba import newest_micromamba
 from builder.stages.lock.ray import SUPPORTED, is_hit, likely_ray, ray_demand, ray_extras, rows_for
+from builder.stages.lock.torch import TorchBuild, choose_build, labelled_build, torch_demand
 
 _PIP = Demand("pip", "every env has it")
 # torch.compile builds a small C module for each of triton's kernels.
@@ -69,11 +72,12 @@ class ImageSolver:
         pythons = [demand for env in baked for demand in env.conda if demand.name == "python"]
         rays = [demand for env in baked for demand in [*env.pip, *env.limits] if demand.name == "ray"]
         python = Demand(f"python={definition.spec.python}", definition.origin("python"))
+        torch = [torch_demand(self._job, definition.spec.torch)] if definition.spec.torch else []
         baked_conda = {part_of(name, "conda") for name in definition.envs} if pythons else set()
         return replace(
             own,
             conda=[python, _PIP, *own.conda, *pythons],
-            pip=[ray_demand(definition), *own.pip],
+            pip=[ray_demand(definition), *torch, *own.pip],
             limits=[SUPPORTED, *own.limits, *rays],
             conda_is_current=own.conda_is_current and not self._stale & baked_conda,
         )
@@ -96,6 +100,7 @@ class ImageSolver:
             return problem.old
         with step("solve the main env's pip packages"):
             ray = likely_ray(job, self.envs.pip(python).releases, on_ray, kept)
+            problem = replace(problem, torch=self._torch(problem, python))
             while True:
                 problem = replace(problem, rows=rows_for(self._definition, ray, python))
                 env = self.envs.solve(problem, conda)
@@ -121,6 +126,7 @@ class ImageSolver:
             pip=[Demand(same_ray, definition.origin("ray", "version")), *own.pip],
             conda_is_current=own.conda_is_current and bool(self._old and main == self._old.main),
             main=main,
+            torch=self._shared_torch(own, main),
             rows=rows_for(definition, ray, python.version),
         )
         with step(f"solve the env {name}"):
@@ -133,6 +139,22 @@ class ImageSolver:
                 message = "the env %s needs %s %s, where the main env has %s"
                 log.warning(message, name, package, ours[package], theirs[package])
         return env
+
+    def _torch(self, main: EnvProblem, python: str) -> TorchBuild:
+        demands = [demand for demand in [*main.pip, *main.limits] if self.envs.applies(demand, python)]
+        if not (torch := self._definition.spec.torch):
+            return labelled_build(demands)
+        return choose_build(self._job, self.envs.pip(python).releases, torch, demands)
+
+    def _shared_torch(self, baked: EnvProblem, main: LockedEnv) -> TorchBuild:
+        """The main env's build, so that the image holds one copy; unless this env asks for another."""
+        demands = [*baked.pip, *baked.limits]
+        torch = next((pin for pin in main.pip if pin.name == "torch"), None)
+        if not torch or not all(d.admits(torch.version) for d in demands if d.name == "torch"):
+            return labelled_build(demands)
+        claims = dict.fromkeys(TORCH_FAMILY, torch.source) if torch.source.startswith(TORCH_PREFIX) else {}
+        chosen = Demand(f"torch=={torch.version}", self._definition.origin("torch", "version"))
+        return TorchBuild([chosen] if self._definition.spec.torch else [], claims)
 
     def _stands(self, name: str) -> bool:
         """Whether nothing calls for solving this env again."""

@@ -118,7 +118,7 @@ class PipSolver:
         fetch_files(job.project, [sdist])
         needs = read_build_needs(job.project.cache.files.path(sdist.sha256), sdist.file)
         question = Question(
-            self.releases.python,
+            self.releases,
             [Demand(text, f"builds {sdist.file}") for text in needs.requirements],
             # An old setup.py may need an old setuptools; other limits are about run time.
             [

@@ -70,7 +70,8 @@ def rows_for(definition: Definition, ray: str, python: str) -> list[Incompatibil
         if id not in (ids := [row.id for row in rows]):
             origin = definition.origin("ray", "allow", index)
             raise InputError(f"no known incompatibility has the id {id!r}", nearest(id, ids), origin)
-    return [row for row in rows if row.applies_to(ray, python) and row.id not in allowed]
+    extras = ray_extras(definition)
+    return [row for row in rows if row.applies_to(ray, python, extras) and row.id not in allowed]
 
 
 def avoidance(row: Incompatibility) -> Demand:

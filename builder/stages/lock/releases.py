@@ -30,8 +30,9 @@ class Releases:
         with ThreadPoolExecutor(16) as pool:
             list(pool.map(self.of, names))
 
-    def of(self, name: str, source: str = PYPI) -> dict[Version, list[IndexFile]]:
-        """Up to `as-of`, and from old to new."""
+    def of(self, name: str, source: str | None = None) -> dict[Version, list[IndexFile]]:
+        """Up to `as-of`, and from old to new; by default at the name's usual source."""
+        source = source or PYPI
         if (source, name) not in self._pages:
             by_text = defaultdict(list)
             for file in project_files(self._job.sources.pip_index(source), name):
@@ -45,7 +46,7 @@ class Releases:
             self._pages[source, name] = dict(sorted(releases.items()))
         return self._pages[source, name]
 
-    def files(self, name: str, version: str, source: str = PYPI) -> list[IndexFile]:
+    def files(self, name: str, version: str, source: str | None = None) -> list[IndexFile]:
         with suppress(InvalidVersion):
             return self.of(name, source).get(Version(version), [])
         return []
@@ -59,7 +60,7 @@ class Releases:
         ]
         return min(ranked, key=lambda entry: entry[:-1])[-1] if ranked else None
 
-    def with_wheel(self, name: str, source: str = PYPI) -> list[Version]:
+    def with_wheel(self, name: str, source: str | None = None) -> list[Version]:
         best = {version: self.best(files) for version, files in self.of(name, source).items()}
         return [version for version, file in best.items() if file and file.filename.endswith(".whl")]
 

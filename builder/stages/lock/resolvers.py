@@ -14,7 +14,7 @@ from packaging.version import Version
 from uv import find_uv_bin
 
 from builder.adapters import http
-from builder.adapters.index import IndexFile, project_files
+from builder.adapters.index import project_files
 from builder.adapters.process import Finished, redact, run
 from builder.adapters.sources import PYPI
 from builder.errors import ImagebuildError, InputError, RefusedError, SurroundingsError
@@ -23,6 +23,7 @@ from builder.model.platform import Platform
 from builder.progress import log
 from builder.stages.lock.demands import ConflictError, Demand, mentioned
 from builder.stages.lock.job import Job
+from builder.stages.lock.releases import Releases
 
 # The newest manylinux that uv has a name for.
 _UV_NEWEST_GLIBC = 40
@@ -41,14 +42,18 @@ class Installed:
 
 @dataclass(frozen=True)
 class Question:
-    python: str
+    releases: Releases
     requirements: Sequence[Demand]
     limits: Sequence[Demand] = ()
     prefer: Mapping[str, str] = field(default_factory=dict)
     installed: Sequence[Installed] = ()
-    links: Sequence[IndexFile] = ()
-    """Files on offer besides the index's."""
+    claims: Mapping[str, str] = field(default_factory=dict)
+    """The source of each package that must not come from its usual one."""
     wheels_only: bool = False
+
+    @property
+    def python(self) -> str:
+        return self.releases.python
 
 
 @dataclass(frozen=True)
@@ -137,7 +142,7 @@ def _environment(job: Job) -> dict[str, str]:
 def _write_question(folder: Path, question: Question) -> list[str]:
     """Returns the arguments, which both resolvers understand."""
     limits = [_without_extras(limit) for limit in question.limits]
-    links = [file.url for file in question.links]
+    links = []
     for installed in question.installed:
         stand_in = _write_stand_in(folder, installed).as_uri()
         if installed.fixed:
