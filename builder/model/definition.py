@@ -13,9 +13,31 @@ KeyPath = tuple[str | int, ...]
 
 @dataclass(frozen=True)
 class Wanted:
-    """A pip requirement, a conda match spec or a Debian package, as the user wrote it."""
+    """A pip requirement, a conda match spec, a Debian package or an index's address.
+
+    A pip requirement is always PEP 508 with a name: a local wheel is `name @ file:///absolute/path`.
+    """
 
     text: str
+    origin: Origin
+    hashes: tuple[str, ...] = ()
+    """The SHA-256 digests of its `--hash` options."""
+
+
+@dataclass(frozen=True)
+class LocalPackage:
+    """A folder that is named as a requirement. Its dependencies are locked, and its code is not."""
+
+    name: str
+    version: str
+    path: Path
+    """The folder with the pyproject.toml or setup.cfg."""
+    code: Path
+    """The folder that Python imports from: `path`, or one below it such as `src`."""
+    modules: tuple[str, ...]
+    """The packages and .py files in `code` that belong to it."""
+    scripts: Mapping[str, str]
+    """Each command's name, and its `module:function`."""
     origin: Origin
 
 
@@ -27,6 +49,10 @@ class EnvRequest:
     constraints: list[Wanted] = field(default_factory=list)
     conda: list[Wanted] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)
+    indexes: list[Wanted] = field(default_factory=list)
+    """The addresses of `--index-url` and `--extra-index-url`, in order."""
+    folders: list[LocalPackage] = field(default_factory=list)
+    """Their dependencies are among `pip`, and they themselves are not."""
 
 
 @dataclass(frozen=True)
