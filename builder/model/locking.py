@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,6 +11,7 @@ from builder.model.platform import Platform
 
 if TYPE_CHECKING:
     from builder.model.cuda import CudaFacts
+    from builder.model.lock import LockedFile
 
 
 class Resolver(StrEnum):
@@ -29,6 +30,10 @@ class LockOptions:
     """Replace the pins whose files are gone from their source."""
     check: bool = False
     """Only refuse a lock that is not current; needs no network."""
+    cutoff: datetime | None = None
+    """Without any as-of, leave out later releases. The lock does not record it."""
+    already_locked: Sequence["LockedFile"] = ()
+    """These files stay on offer whatever `cutoff` says, so that it never forces a package back."""
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,11 @@ from builder.model.definition import Definition
 from builder.model.lock import Lock, LockedEnv, LockedFile
 from builder.model.locking import LockOptions, LockReport, PinChange
 from builder.model.platform import Platform
+from builder.model.refreshing import Hold
 from builder.progress import log
 from builder.stages.fetch import gone_files
 from builder.stages.lock.export import agrees, requirements_name, requirements_text
+from builder.stages.lock.holds import holds_path, respect_holds, write_holds
 from builder.stages.lock.image import ImageSolver
 from builder.stages.lock.inputs import stale_parts
 from builder.stages.lock.job import Job
@@ -40,16 +42,26 @@ def lock_image(
         job = Job(project, definition, platform, options, as_of, frozenset(f.sha256 for f in gone), scratch)
         solver = ImageSolver(job, old)
         lock = solver.solve()
-        exports = {
-            file: requirements_text(env, solver.envs.pip(lock.python).releases)
-            for file, env in _requirements_files(lock, path).items()
-            if not _is_current(file, env) or (old and old.python != lock.python)
-        }
+        lock, holds = respect_holds(job, old, lock) if old else (lock, [])
+        written = write_lock(job, solver, lock, old, holds)
+    return _report(definition, lock, old, path, written=written, gone=gone)
+
+
+def write_lock(job: Job, solver: ImageSolver, lock: Lock, old: Lock | None, holds: Sequence[Hold]) -> bool:
+    """With its requirements files and holds. Returns whether the lock or one of the former changed."""
+    path = job.project.lock_path(job.definition.name, job.platform)
+    exports = {
+        file: requirements_text(env, solver.envs.pip(lock.python).releases)
+        for file, env in _requirements_files(lock, path).items()
+        if not _is_current(file, env) or (old and old.python != lock.python)
+    }
     # The lock goes last: until it is replaced, the next run still finds work to do.
-    written = [write_file(file, text) for file, text in [*exports.items(), (path, lock.to_json())]]
+    written = [write_file(file, export) for file, export in exports.items()]
+    write_holds(holds_path(job), holds)
+    written.append(write_file(path, lock.to_json()))
     for file in _requirements_files(old, path).keys() - _requirements_files(lock, path).keys() if old else ():
         file.unlink(missing_ok=True)
-    return _report(definition, lock, old, path, written=any(written), gone=gone)
+    return any(written)
 
 
 def _checked(definition: Definition, lock: Lock | None, path: Path) -> Lock:

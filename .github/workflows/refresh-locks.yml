@@ -1,0 +1,143 @@
+# Upgrades each default image's lock, holds back what breaks the image, and opens one pull request.
+name: Refresh locks
+
+on:
+  schedule:
+    - cron: "23 3 * * *"
+  workflow_dispatch:
+
+permissions: {}
+
+concurrency:
+  group: refresh-locks
+
+defaults:
+  run:
+    shell: bash
+
+env:
+  # What pip installs imagebuild from.
+  REQUIREMENT: ${{ vars.IMAGEBUILD_REQUIREMENT || '.' }}
+
+jobs:
+  list:
+    name: List the images
+    runs-on: ubuntu-24.04
+    timeout-minutes: 10
+    permissions:
+      contents: read
+    outputs:
+      images: ${{ steps.list.outputs.images }}
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - name: Install imagebuild
+        run: |
+          python3 -m venv "$RUNNER_TEMP/imagebuild"
+          "$RUNNER_TEMP/imagebuild/bin/pip" install --quiet "${REQUIREMENT:?set the variable IMAGEBUILD_REQUIREMENT}"
+          echo "$RUNNER_TEMP/imagebuild/bin" >> "$GITHUB_PATH"
+      - name: List the default images
+        id: list
+        run: |
+          images=$(imagebuild list --json |
+            jq -c '[.images[] | select(.default) | {name, arch: (.platform | ltrimstr("linux/"))}]')
+          echo "images=$images" >> "$GITHUB_OUTPUT"
+
+  # Upgraded packages run here, so this job can write nothing.
+  refresh:
+    name: Refresh ${{ matrix.name }} (${{ matrix.arch }})
+    needs: list
+    if: needs.list.outputs.images != '[]'
+    strategy:
+      fail-fast: false
+      matrix:
+        include: ${{ fromJSON(needs.list.outputs.images) }}
+    runs-on: ${{ matrix.arch == 'arm64' && 'ubuntu-24.04-arm' || 'ubuntu-24.04' }}
+    timeout-minutes: 180
+    permissions:
+      contents: read
+    env:
+      NAME: ${{ matrix.name }}
+      ARCH: ${{ matrix.arch }}
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - name: Install imagebuild
+        run: |
+          python3 -m venv "$RUNNER_TEMP/imagebuild"
+          "$RUNNER_TEMP/imagebuild/bin/pip" install --quiet "${REQUIREMENT:?set the variable IMAGEBUILD_REQUIREMENT}"
+          echo "$RUNNER_TEMP/imagebuild/bin" >> "$GITHUB_PATH"
+      - name: Upgrade, build and verify
+        run: |
+          result="$RUNNER_TEMP/refreshed/$NAME/linux-$ARCH"
+          status=0
+          imagebuild refresh "$NAME" --platform "linux/$ARCH" --report "$result/report.md" || status=$?
+          [ ! -f "$result/report.md" ] || cat "$result/report.md" >> "$GITHUB_STEP_SUMMARY"
+          [ "$status" = 0 ] || exit "$status"
+          cp "lockfiles/$NAME/linux-$ARCH"/* "$result"
+      - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+        with:
+          name: refreshed-${{ matrix.name }}-${{ matrix.arch }}
+          path: ${{ runner.temp }}/refreshed
+          retention-days: 1
+
+  propose:
+    name: Open the pull request
+    needs: [list, refresh]
+    # One broken image does not keep the others from their upgrades.
+    if: ${{ !cancelled() && needs.refresh.result != 'skipped' }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 10
+    permissions:
+      contents: write # to push the branch
+      pull-requests: write # to open or update the pull request
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          pattern: refreshed-*
+          merge-multiple: true
+          path: ${{ runner.temp }}/refreshed
+      - name: Take the locks, and no other file
+        env:
+          IMAGES: ${{ needs.list.outputs.images }}
+        run: |
+          jq -r '.[] | "\(.name)/linux-\(.arch)"' <<< "$IMAGES" | while read -r image; do
+            from="$RUNNER_TEMP/refreshed/$image"
+            [ -f "$from/lock.json" ] || continue
+            for file in "lockfiles/$image"/{lock.json,requirements*.txt}; do
+              cp "$from/${file##*/}" "$file"
+            done
+            rm -f "lockfiles/$image/holds.json"
+            [ ! -f "$from/holds.json" ] || cp "$from/holds.json" "lockfiles/$image"
+            git add --all "lockfiles/$image"
+            git diff --cached --quiet -- "lockfiles/$image" || cat "$from/report.md" - <<< ""
+          done > "$RUNNER_TEMP/body.md"
+      - name: Open or update the pull request
+        env:
+          GH_TOKEN: ${{ github.token }}
+          BRANCH: imagebuild/refresh-locks
+          TITLE: Refresh the locks
+        run: |
+          if git diff --cached --quiet; then
+            echo "Nothing changed."
+            exit 0
+          fi
+          git -c user.name='github-actions[bot]' \
+            -c user.email='41898282+github-actions[bot]@users.noreply.github.com' commit --message "$TITLE"
+          gh auth setup-git
+          git push --force origin "HEAD:refs/heads/$BRANCH"
+          # GitHub takes 65,536 characters.
+          awk '(size += length + 1) > 60000 { print "\nThe rest is in the summary of the run."; exit } 1' \
+            "$RUNNER_TEMP/body.md" > "$RUNNER_TEMP/short.md"
+          number=$(gh pr list --head "$BRANCH" --json number,isCrossRepository \
+            --jq 'map(select(.isCrossRepository | not))[0].number // empty')
+          if [ -n "$number" ]; then
+            gh pr edit "$number" --body-file "$RUNNER_TEMP/short.md"
+          else
+            gh pr create --head "$BRANCH" --base "$GITHUB_REF_NAME" --title "$TITLE" --body-file "$RUNNER_TEMP/short.md"
+          fi

@@ -1,0 +1,123 @@
+"""What `diff` and `refresh` take and report."""
+
+from dataclasses import dataclass, field
+from datetime import date, timedelta
+from enum import StrEnum
+from typing import TYPE_CHECKING
+
+from builder.model.platform import Platform
+
+if TYPE_CHECKING:
+    from builder.model.checks import CheckResult
+
+
+class Kind(StrEnum):
+    PIP = "pip"
+    CONDA = "conda"
+    DEBIAN = "debian"
+    BASE = "base"
+
+
+class Move(StrEnum):
+    ADDED = "added"
+    REMOVED = "removed"
+    UPGRADED = "upgraded"
+    DOWNGRADED = "downgraded"
+    REBUILT = "rebuilt"
+    """Another file of the same version."""
+
+
+@dataclass(frozen=True)
+class PackageChange:
+    package: str
+    old: str | None
+    new: str | None
+    move: Move
+    kind: Kind
+    env: str | None
+    """None outside the envs."""
+    part: str
+    """As `lock` names it, such as "main pip" or "conda program"."""
+    required_by: list[str]
+    """The requirements that bring it in."""
+    through: list[str]
+    """The packages between the nearest of those and this one."""
+    alarm: str | None = None
+    """Set if the hash changed and the version did not."""
+
+
+@dataclass(frozen=True)
+class Pull:
+    """What a node that has the old image downloads: the lowest changed layer and all above it."""
+
+    bytes: int
+    layers: int
+    of_layers: int
+    exact: bool
+    """If not, an image is unbuilt, and its layers are taken to be as large as their packages' files."""
+
+
+@dataclass(frozen=True)
+class LockDiff:
+    name: str
+    platform: Platform
+    against: str
+    changed: list[PackageChange]
+    pull: Pull
+
+
+@dataclass(frozen=True)
+class Hold:
+    """An upgrade that broke the image."""
+
+    package: str
+    kind: Kind
+    version: str
+    """The release that failed."""
+    kept: str
+    check: str
+    error: str
+
+
+@dataclass(frozen=True)
+class RefreshOptions:
+    as_of: date | None = None
+    min_age: timedelta = timedelta(days=3)
+    """Younger releases are skipped, unless `as_of` or the spec's sets the cut-off."""
+    max_trials: int = 30
+    """The most images to build."""
+
+
+class Outcome(StrEnum):
+    CURRENT = "current"
+    REFRESHED = "refreshed"
+    ALREADY_BROKEN = "already-broken"
+    """The check fails without the upgrades too."""
+    UNDECIDED = "undecided"
+    """The trials ran out."""
+
+    @property
+    def is_failure(self) -> bool:
+        return self in (Outcome.ALREADY_BROKEN, Outcome.UNDECIDED)
+
+
+@dataclass(frozen=True)
+class RefreshReport:
+    name: str
+    platform: Platform
+    outcome: Outcome
+    cutoff: str
+    """In words."""
+    exempt: list[str]
+    """The sources that give no upload times, so that the cut-off cannot apply."""
+    held_back: list[Hold]
+    lifted: list[Hold] = field(default_factory=list)
+    changed: list[PackageChange] = field(default_factory=list)
+    checks: list["CheckResult"] = field(default_factory=list)
+    """The whole suite on the new lock; after a failure, the check that failed."""
+    flaky: list[str] = field(default_factory=list)
+    """Checks that both failed and passed on one image."""
+    gone: list[str] = field(default_factory=list)
+    """Upgrades that could not be tried without, because the old files are gone from their source."""
+    pull: Pull | None = None
+    builds: int = 0

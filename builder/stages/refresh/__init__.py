@@ -1,0 +1,1 @@
+"""Upgrade a lock, and hold back only what breaks the image."""
