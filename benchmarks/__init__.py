@@ -1,0 +1,1 @@
+"""imagebuild against an expert's Dockerfile. docs/benchmarks.md has the method."""

@@ -1,0 +1,77 @@
+"""What both sides build: one of this repository's images, locked and downloaded before any clock runs."""
+
+import os
+import shutil
+import sys
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from benchmarks.measuring import BenchmarkError, timed
+from builder.model.lock import Lock, LockedFile
+from builder.model.platform import Platform
+from builder.stages.fetch import fetch_files
+from builder.stages.project import Project
+
+REPOSITORY = Path(__file__).parent.parent
+IMAGEBUILD = (sys.executable, "-m", "builder")
+NAME = "benchmark"
+# Every Ray image has it, and it has a release every few weeks.
+SMALL_PACKAGE = "certifi"
+
+
+@dataclass(frozen=True)
+class Variant:
+    project: Project
+    lock: Lock
+
+    def link(self, file: LockedFile, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if not path.exists():
+            os.link(self.project.cache.files.path(file.sha256), path)
+
+
+class Workload:
+    def __init__(self, image: str, folder: Path) -> None:
+        self._image, self._folder = image, folder
+
+    @cached_property
+    def baked(self) -> Variant:
+        """The image as it is committed."""
+        return self._variant("baked", self._spec(), REPOSITORY / "lockfiles" / self._image)
+
+    @cached_property
+    def plain(self) -> Variant:
+        """Without its baked envs."""
+        return self._variant("plain", self._spec("envs"), REPOSITORY / "lockfiles" / self._image)
+
+    @cached_property
+    def changed(self) -> Variant:
+        """`plain`, with another release of one small package."""
+        spec, old = self._spec("envs"), self.plain.lock
+        limit = f"{SMALL_PACKAGE}<{old.main.versions()[SMALL_PACKAGE]}"
+        spec.setdefault("packages", {}).setdefault("constraints", []).append(limit)
+        changed = self._variant("changed", spec, self.plain.project.root / "lockfiles" / NAME)
+        moved = {file.sha256: file.name for file in changed.lock.files() if file not in old.files()}
+        if list(moved.values()) != [SMALL_PACKAGE]:
+            raise BenchmarkError(f"{limit} should move one pin, but moved {sorted(moved.values())}")
+        return changed
+
+    def _spec(self, *without: str) -> dict[str, Any]:
+        spec = tomlkit.parse((REPOSITORY / "images" / f"{self._image}.toml").read_text()).unwrap()
+        spec["platforms"] = [Platform.of_machine().value]
+        return {key: value for key, value in spec.items() if key not in without}
+
+    def _variant(self, name: str, spec: dict[str, Any], pins: Path) -> Variant:
+        project = Project(self._folder / name)
+        shutil.copytree(REPOSITORY / "images", project.root / "images")
+        shutil.copytree(pins, project.root / "lockfiles" / NAME)
+        project.spec_path(NAME).write_text(tomlkit.dumps(spec))
+        timed(*IMAGEBUILD, "lock", NAME, "--repair", cwd=project.root)
+        lock = project.read_lock(NAME, Platform.of_machine())
+        assert lock
+        fetch_files(project, lock.files(), definition=project.definition(NAME))
+        return Variant(project, lock)
