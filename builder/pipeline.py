@@ -5,6 +5,7 @@ Each stage is imported by the function that runs it, so that a command loads onl
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,6 +17,7 @@ from builder.progress import log
 from builder.stages.project import Project, Selection
 
 if TYPE_CHECKING:
+    from builder.adapters.engine import Engine
     from builder.model.building import BuildOptions, BuildReport, FetchReport, PushReport
     from builder.model.checks import ImageReport, VerifyOptions
     from builder.model.definition import Definition
@@ -83,7 +85,7 @@ def fetch(project: Project, selection: Selection) -> list[FetchReport]:
     reports = []
     for target in render(project, selection):
         files = target.lock.files()
-        downloaded = fetch_files(project, files)
+        downloaded = fetch_files(project, files, definition=target.definition)
         write_context(target, project.cache)
         reports.append(FetchReport(target.name, target.platform, len(files), downloaded, target.build_dir))
     return reports
@@ -226,7 +228,10 @@ def _runnable(project: Project, selection: Selection) -> list[tuple[Definition, 
 
     chosen = project.select(selection)
     engine = connect()
-    foreign = {platform for platform in {platform for _, platform in chosen} if not engine.can_run(platform)}
+    # Asking the engine takes a second, so a recent no stands, unless it would fail the command.
+    asked = {platform for _, platform in chosen}
+    spare = not selection.platforms and engine.platform in asked
+    foreign = {platform for platform in asked if not _can_run(project, engine, platform, recall=spare)}
     runnable = [(definition, platform) for definition, platform in chosen if platform not in foreign]
     if foreign and (selection.platforms or not runnable):
         raise SurroundingsError(
@@ -237,3 +242,12 @@ def _runnable(project: Project, selection: Selection) -> list[tuple[Definition, 
         if platform in foreign:
             log.warning("left out %s (%s): the engine cannot run that platform", definition.name, platform)
     return runnable
+
+
+def _can_run(project: Project, engine: Engine, platform: Platform, *, recall: bool) -> bool:
+    key = f"{engine.version}-{engine.platform.arch}-{platform.arch}"
+    if recall and time.time() < (project.cache.read_record("not-emulated", key) or 0):
+        return False
+    answer = engine.can_run(platform)
+    project.cache.write_record("not-emulated", key, 0 if answer else time.time() + 600)
+    return answer

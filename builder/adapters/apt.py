@@ -1,4 +1,4 @@
-"""Real apt, in a private folder where nothing is installed: on a Debian host, or else in a container."""
+"""Real apt, in a private folder on a Debian host, or else in a container."""
 
 import hashlib
 import io
@@ -10,11 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
-from requests.utils import get_auth_from_url, get_netrc_auth
-
 from builder.adapters import process
 from builder.adapters import sources_debian as debian
 from builder.adapters.cache import Cache
+from builder.adapters.credentials import login_for
 from builder.adapters.files import write_file
 from builder.adapters.http import ca_bundle, tool_environment
 from builder.errors import SurroundingsError
@@ -57,8 +56,23 @@ class _Place:
     """Where apt runs."""
 
     folder: str
-    write: Callable[[Mapping[str, str]], None]
+    write: Callable[[Mapping[str, bytes]], None]
     run: Callable[[Sequence[str]], process.Finished]
+
+
+@dataclass(frozen=True)
+class System:
+    """What apt solves for."""
+
+    release: str
+    platform: Platform
+    archives: Mapping[str, str]
+    """The main archive's address and then the security archive's, by source name."""
+    components: str = "main"
+    keyring: bytes | None = None
+    """In place of Debian's."""
+    status: str = ""
+    """dpkg's record of what is installed."""
 
 
 class Apt:
@@ -66,8 +80,8 @@ class Apt:
         self._place, self._archives = place, archives
 
     def closure(self, packages: Iterable[str]) -> list[LockedFile]:
-        """Every file that an empty system needs in order to have these packages."""
-        done = self._run("apt-get", "install", "--print-uris", "--yes", "--quiet", "--", *packages)
+        """Every file that the system needs in order to have these packages."""
+        done = self._run("apt-get", "install", "--print-uris", "--no-remove", "--yes", "-q", "--", *packages)
         if done.code:
             said = f"{done.stdout}\n{done.stderr}"
             raise UnsolvableError(
@@ -86,7 +100,7 @@ class Apt:
         stanzas = [
             f"Package: {name}\nPin: version {version}\nPin-Priority: 990\n" for name, version in versions
         ]
-        self._place.write({"preferences": "\n".join(stanzas)})
+        self._place.write({"preferences": "\n".join(stanzas).encode()})
 
     def update(self) -> None:
         # Left to itself, `update` throws away the parsed lists even when they did not change.
@@ -98,18 +112,18 @@ class Apt:
             remedy = "Check that the mirror is Debian's, and that debian-archive-keyring is up to date."
         elif "valid yet" in done.stderr or "expired" in done.stderr:
             remedy = "Check this machine's clock, and that the mirror is up to date."
-        raise SurroundingsError(f"apt cannot get Debian's package lists:\n{done.tail(4)}", remedy)
+        raise SurroundingsError(f"apt cannot get the package lists:\n{done.tail(4)}", remedy)
 
     def _run(self, *command: str) -> process.Finished:
         return self._place.run(["env", f"APT_CONFIG={self._place.folder}/private.conf", *command])
 
     def _locked(self, url: str, name: str, version: str, size: str, sha256: str) -> LockedFile:
         root, _, path = unquote(url).rpartition("/pool/")
-        is_main = root == unquote(_without_login(self._archives[debian.DEBIAN]))
+        (main, address), (security, _) = self._archives.items()
         return LockedFile(
             name=name,
             version=unquote(version),
-            source=debian.DEBIAN if is_main else debian.SECURITY,
+            source=main if root == unquote(_without_login(address)) else security,
             file=f"pool/{path}",
             size=int(size),
             sha256=sha256,
@@ -117,27 +131,26 @@ class Apt:
 
 
 @contextmanager
-def private_apt(cache: Cache, archives: Mapping[str, str], release: str, platform: Platform) -> Iterator[Apt]:
+def private_apt(cache: Cache, system: System) -> Iterator[Apt]:
     """An apt with today's package lists, whose signatures it has verified."""
-    suites = [(debian.DEBIAN, ""), (debian.DEBIAN, "-updates"), (debian.SECURITY, "-security")]
-    sources = "".join(
-        f"deb [signed-by={debian.KEYRING}] {_without_login(archives[source])} {release}{suffix} main\n"
-        for source, suffix in suites
-    )
-    name = f"{release}-{platform.arch}-{hashlib.sha256(sources.encode()).hexdigest()[:12]}"
+    archives, release, arch = system.archives, system.release, system.platform.arch
+    main, security = map(_without_login, archives.values())
+    suites = [f"{main} {release}", f"{main} {release}-updates", f"{security} {release}-security"]
+    name = f"{release}-{arch}-{hashlib.sha256(repr(suites).encode()).hexdigest()[:12]}"
     with _on_host(cache, name) if debian.host_is_debian() else _in_container() as place:
         carried = "".join(_CARRIED.findall(place.run(["apt-config", "dump"]).stdout))
         bundle = Path(ca_bundle())
-        place.write(
-            {
-                "private.conf": _CONFIG.format(folder=place.folder, arch=platform.arch) + carried,
-                "auth.conf": "".join(map(_login_line, archives.values())),
-                "ca.pem": bundle.read_text(errors="replace") if bundle.is_file() else "",
-                "sources.list": sources,
-                "preferences": "",
-                "status": "",
-            }
-        )
+        keyring = f"{place.folder}/keyring.gpg" if system.keyring else debian.KEYRING
+        texts = {
+            "private.conf": _CONFIG.format(folder=place.folder, arch=arch) + carried,
+            "auth.conf": "".join(map(_login_line, archives.values())),
+            "ca.pem": bundle.read_text(errors="replace") if bundle.is_file() else "",
+            "sources.list": "".join(f"deb [signed-by={keyring}] {s} {system.components}\n" for s in suites),
+            "preferences": "",
+            "status": system.status,
+        }
+        place.write({name: text.encode() for name, text in texts.items()})
+        place.write({"keyring.gpg": system.keyring or b""})
         apt = Apt(place, archives)
         apt.update()
         yield apt
@@ -147,9 +160,9 @@ def private_apt(cache: Cache, archives: Mapping[str, str], release: str, platfor
 def _on_host(cache: Cache, name: str) -> Iterator[_Place]:
     folder = cache.folder(f"apt/{name}")
 
-    def write(files: Mapping[str, str]) -> None:
-        for filename, text in files.items():
-            write_file(folder / filename, text)
+    def write(files: Mapping[str, bytes]) -> None:
+        for filename, data in files.items():
+            write_file(folder / filename, data)
 
     with cache.exclusive(f"apt-{name}"):
         folder.chmod(0o700)
@@ -168,13 +181,13 @@ def _in_container() -> Iterator[_Place]:
     env = {name: value for name, value in tool_environment().items() if name.endswith("_proxy")}
     with debian.official_container() as container:
 
-        def write(files: Mapping[str, str]) -> None:
+        def write(files: Mapping[str, bytes]) -> None:
             archive = io.BytesIO()
             with tarfile.open(fileobj=archive, mode="w") as tar:
-                for filename, text in files.items():
+                for filename, data in files.items():
                     member = tarfile.TarInfo(filename)
-                    member.size = len(text.encode())
-                    tar.addfile(member, io.BytesIO(text.encode()))
+                    member.size = len(data)
+                    tar.addfile(member, io.BytesIO(data))
             container.upload(folder, archive.getvalue())
 
         container.run(["mkdir", "-p", *(f"{folder}/{each}" for each in _FOLDERS)])
@@ -186,5 +199,7 @@ def _without_login(url: str) -> str:
 
 
 def _login_line(url: str) -> str:
-    user, password = get_auth_from_url(url) if url != _without_login(url) else get_netrc_auth(url) or ("", "")
-    return f"machine {_without_login(url)} login {user} password {password}\n" if user else ""
+    login = login_for(url)
+    return (
+        f"machine {_without_login(url)} login {login.user} password {login.password or ''}\n" if login else ""
+    )

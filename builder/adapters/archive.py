@@ -1,12 +1,14 @@
 """Files as entries, and tar streams whose bytes depend on the entries alone."""
 
+import gzip
 import hashlib
 import posixpath
 import tarfile
 from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
+from typing import IO, Protocol, cast
 
 from builder.errors import RefusedError, SurroundingsError
 from builder.model.layout import EPOCH
@@ -131,6 +133,26 @@ def tar_stream(entries: Iterable[Entry]) -> Iterator[bytes]:
             pending.clear()
     if pending:
         yield bytes(pending)
+
+
+def compression_of(path: Path) -> str:
+    """ "gzip", "zstd", or empty for neither."""
+    with path.open("rb") as file:
+        start = file.read(4)
+    return "gzip" if start.startswith(b"\x1f\x8b") else "zstd" if start == b"\x28\xb5\x2f\xfd" else ""
+
+
+@contextmanager
+def decompressed(path: Path) -> Iterator[IO[bytes]]:
+    """A layer's tar stream."""
+    compression = compression_of(path)
+    with path.open("rb") as file:
+        if compression == "zstd":
+            import zstandard
+
+            yield zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
+        else:
+            yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if compression else file
 
 
 def read_tar(path: Path, what: str) -> list[Entry]:

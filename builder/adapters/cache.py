@@ -58,6 +58,13 @@ class Store:
         os.replace(finished, path)
         return path
 
+    def link(self, stored: Path) -> None:
+        """Also hold a file of another store."""
+        if not self.has(stored.name):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with suppress(FileExistsError):
+                self.path(stored.name).hardlink_to(stored)
+
 
 def _stamp(path: Path) -> int:
     # A second between 2001 and 2018, even because some file systems count in twos.

@@ -1,8 +1,11 @@
 """One repository of an image registry, through the OCI distribution API."""
 
 import io
+import json
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import urljoin, urlsplit
@@ -13,6 +16,7 @@ from builder.adapters import http
 from builder.adapters.registry_auth import Authorization, is_loopback, send
 from builder.errors import RefusedError, SurroundingsError
 from builder.model import oci
+from builder.model.platform import Platform
 from builder.model.reference import DEFAULT_REGISTRY, Reference
 
 _CHUNK_BYTES = 1 << 20
@@ -22,6 +26,15 @@ _MANIFEST_TYPES = (
     "application/vnd.docker.distribution.manifest.v2+json",
     "application/vnd.docker.distribution.manifest.list.v2+json",
 )
+_ACCEPT = {"Accept": ", ".join(_MANIFEST_TYPES)}
+
+
+@dataclass(frozen=True)
+class PlatformImage:
+    document: bytes
+    """The manifest as the registry gave it."""
+    manifest: dict[str, Any]
+    config: dict[str, Any]
 
 
 class DigestRejectedError(SurroundingsError):
@@ -40,6 +53,9 @@ class Repository:
     def blob_url(self, digest: str) -> str:
         return f"{self._base}/blobs/{digest}"
 
+    def manifest_url(self, tag_or_digest: str) -> str:
+        return f"{self._base}/manifests/{tag_or_digest}"
+
     def has_blob(self, digest: str) -> bool:
         return self._request("HEAD", self.blob_url(digest)).ok
 
@@ -51,8 +67,24 @@ class Repository:
         return self._read(self.blob_url(digest), digest)
 
     def read_manifest(self, tag_or_digest: str) -> bytes | None:
-        accept = {"Accept": ", ".join(_MANIFEST_TYPES)}
-        return self._read(f"{self._base}/manifests/{tag_or_digest}", tag_or_digest, headers=accept)
+        return self._read(self.manifest_url(tag_or_digest), tag_or_digest, headers=_ACCEPT)
+
+    def open_manifest(self, digest: str, headers: Mapping[str, str]) -> requests.Response:
+        return self._send("GET", self.manifest_url(digest), headers={**headers, **_ACCEPT}, stream=True)
+
+    def read_image(self, reference: Reference, platform: Platform) -> PlatformImage | None:
+        """None if there is none for that platform. A malformed one raises what reading its JSON does."""
+        document = self.read_manifest(reference.digest or reference.tag or "latest")
+        if document and (entries := json.loads(document).get("manifests")):
+            entry = next((each for each in entries if _is_for(each.get("platform", {}), platform)), None)
+            document = self.read_manifest(_checked(entry["digest"])) if entry else None
+        if not document:
+            return None
+        manifest = json.loads(document)
+        for layer in manifest["layers"]:
+            layer.update(digest=_checked(layer["digest"]), size=int(layer["size"]))
+        config = json.loads(self.read_blob(_checked(manifest["config"]["digest"])) or "")
+        return PlatformImage(document, manifest, config) if _is_for(config, platform) else None
 
     def put_blob(self, digest: str, content: Path | bytes, advance: Callable[[int], None]) -> None:
         body = _Upload(content, advance)
@@ -74,7 +106,7 @@ class Repository:
         http.retrying(self._base, attempt)
 
     def put_manifest(self, tag_or_digest: str, document: bytes, media_type: str) -> None:
-        url = f"{self._base}/manifests/{tag_or_digest}"
+        url = self.manifest_url(tag_or_digest)
         response = self._request("PUT", url, data=document, headers={"Content-Type": media_type})
         stored = self._expect(response, "take the manifest").headers.get("Docker-Content-Digest")
         if stored not in (None, oci.digest_of(document)):
@@ -126,6 +158,17 @@ class Repository:
             raise SurroundingsError(cause, "Raise the limit on uploads, in the registry or its proxy.")
         remedy = f"Check that {self._reference.repository} exists there, and what the registry's rules allow."
         raise SurroundingsError(cause, remedy)
+
+
+def _is_for(described: Mapping[str, Any], platform: Platform) -> bool:
+    return f"{described.get('os')}/{described.get('architecture')}" == platform
+
+
+def _checked(digest: str) -> str:
+    """A digest from outside becomes part of an address, and a file's name."""
+    if not re.fullmatch("sha256:[0-9a-f]{64}", digest):
+        raise ValueError(digest)
+    return digest
 
 
 def _origin(registry: str) -> str:

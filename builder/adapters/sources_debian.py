@@ -68,7 +68,7 @@ def official_container() -> Iterator["Container"]:
 def archives_in(sources: str) -> dict[str, str]:
     """Pick Debian's own archives from apt sources in either format, which list other vendors' too."""
     found: dict[str, str] = {}
-    for address, suite, key in sorted(_entries(sources), key=lambda entry: "/debian" not in entry[0]):
+    for address, suite, key in sorted(apt_entries(sources), key=lambda entry: "/debian" not in entry[0]):
         matched = _SUITE.fullmatch(suite)
         if matched and (not key or "debian-archive" in key) and (url := _http_address(address)):
             found.setdefault(SECURITY if matched["security"] else DEBIAN, url.rstrip("/"))
@@ -78,7 +78,7 @@ def archives_in(sources: str) -> dict[str, str]:
     return archives_at(found[DEBIAN]) | found
 
 
-def _entries(sources: str) -> Iterator[tuple[str, str, str]]:
+def apt_entries(sources: str) -> Iterator[tuple[str, str, str]]:
     """The address, suite and signing key of each source that has a `main` component."""
     for stanza in re.split(r"\n\s*\n", sources):
         one_line = r"^\s*deb\s+(?:\[(.*?)\]\s*)?(\S+)\s+(\S+)[^#\n]*\smain\b"

@@ -1,5 +1,6 @@
 """The `imagebuild` command. Command modules import the pipeline late, so that --help is quick."""
 
+import gc
 import importlib
 import signal
 import sys
@@ -15,7 +16,7 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_mar
 # TEMPORARY: commands are picked up as their modules appear.
 for (
     _module
-) in "init list lock render fetch build verify push pin check diff refresh sbom bundle cache doctor".split():
+) in ["init", "list", "lock", "render", "fetch", "build", "verify", "push", "pin", "check", "diff", "refresh", "sbom", "bundle", "cache", "doctor"]:
     if Path(__file__).with_name(f"{_module}.py").exists():
         _loaded = importlib.import_module(f"builder.cli.{_module}")
         if hasattr(_loaded, "app"):
@@ -52,6 +53,8 @@ def imagebuild(
 
 
 def main() -> None:
+    # Importing and sealing make many objects and few cycles.
+    gc.set_threshold(100_000)
     # A cancelled CI job gets the same clean-up as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if "--json" not in sys.argv:

@@ -20,6 +20,7 @@ _TORCH = ("torch", "pytorch", "libtorch", "triton", "torchvision", "torchaudio")
 
 
 class Tier(IntEnum):
+    BASE = auto()
     SYSTEM = auto()
     PYTHON = auto()
     CONDA = auto()
@@ -69,7 +70,7 @@ def assign_layers(lock: Lock, other_layers: int) -> Layering:
     shared = len((PYTHON, CONDA, CONDA_GENERATED)) + _SMALL_PIP_LAYERS + _SMALL_CONDA_LAYERS * has_conda + 1
     room = MAX_LAYERS - other_layers - shared - _OVERFLOW_LAYERS * (1 + has_conda)
     large = [key for key in sizes if sizes[key] >= LARGE_BYTES]
-    alone = set(sorted(large, key=lambda key: (key[1] != "ray", -sizes[key], key))[:room])
+    alone = set(sorted(large, key=lambda key: (key[1] != "ray", -sizes[key], key))[: max(room, 1)])
 
     layering = Layering(dict.fromkeys(core, PYTHON), {})
     for (kind, name), size in sizes.items():

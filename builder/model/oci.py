@@ -34,10 +34,11 @@ class Layer:
     digest: str
     size: int
     compression: str
+    """Empty for a base image's layer that has none."""
 
     def descriptor(self) -> dict[str, Any]:
         return {
-            "mediaType": LAYER_TYPE.format(self.compression),
+            "mediaType": LAYER_TYPE.format(self.compression).rstrip("+"),
             "digest": self.digest,
             "size": self.size,
             "annotations": {_NAME: self.name, _STAGE: self.stage, _KEY: self.key},
@@ -54,7 +55,7 @@ def layers_of(manifest: dict[str, Any], config: dict[str, Any]) -> list[Layer]:
             diff_id,
             layer["digest"],
             layer["size"],
-            layer["mediaType"].rpartition("+")[2],
+            layer["mediaType"].partition("+")[2],
         )
         for layer, diff_id in zip(manifest["layers"], config["rootfs"]["diff_ids"], strict=True)
         if _KEY in (notes := layer.get("annotations", {}))

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from builder.model.lock import LockedFile
+from builder.model.lock import LockedBase, LockedFile
 from builder.model.oci import canonical_json
 from builder.model.platform import Platform
 
@@ -26,12 +26,16 @@ class Program:
     path: str
 
 
+class Executable(bytes):
+    """A script's text."""
+
+
 Input = bytes | LockedFile | Program
 
 
 def _sha256(value: Input) -> str:
     if isinstance(value, bytes):
-        return hashlib.sha256(value).hexdigest()
+        return hashlib.sha256(value).hexdigest() + " executable" * isinstance(value, Executable)
     return value.package.sha256 if isinstance(value, Program) else value.sha256
 
 
@@ -69,6 +73,17 @@ class Stage:
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Bootstrap(Stage):
     """Debian's essential packages, merely unpacked: enough to run dpkg and micromamba."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class BaseImage(Stage):
+    """Another image's layers, as they are."""
+
+    image: LockedBase
+
+    @property
+    def layer_names(self) -> list[str]:
+        return [f"base-{number:02}" for number in range(1, len(self.image.layers) + 1)]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

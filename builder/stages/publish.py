@@ -4,11 +4,9 @@ import functools
 import hashlib
 import json
 import os
-import re
 import shutil
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -135,7 +133,8 @@ def pushed_layers(reference: str, platform: Platform) -> list[oci.Layer]:
     """What a pushed image offers to `--cache-from`. A build does not fail for want of a cache."""
     parsed = Reference.parse(reference)
     try:
-        layers = _read_layers(Repository(parsed), parsed.digest or parsed.tag or "latest", platform)
+        image = Repository(parsed).read_image(parsed, platform)
+        layers = oci.layers_of(image.manifest, image.config) if image else None
     except SurroundingsError as error:
         log.warning("no layers are taken from %s: %s", reference, error.cause)
         return []
@@ -147,28 +146,6 @@ def pushed_layers(reference: str, platform: Platform) -> list[oci.Layer]:
     elif not layers:
         log.info("%s was not made by imagebuild, so no layers are taken from it", reference)
     return layers or []
-
-
-def _read_layers(remote: Repository, name: str, platform: Platform) -> list[oci.Layer] | None:
-    if (document := remote.read_manifest(name)) is None:
-        return None
-    manifest = json.loads(document)
-    if "manifests" in manifest:
-        by_arch = {each.get("platform", {}).get("architecture"): each for each in manifest["manifests"]}
-        entry = by_arch.get(platform.arch)
-        return _read_layers(remote, _checked(entry["digest"]), platform) if entry else None
-    config = json.loads(remote.read_blob(_checked(manifest["config"]["digest"])) or "")
-    if config["architecture"] != platform.arch:
-        return None
-    layers = oci.layers_of(manifest, config)
-    return [replace(layer, digest=_checked(layer.digest), size=int(layer.size)) for layer in layers]
-
-
-def _checked(digest: str) -> str:
-    """A digest from outside becomes part of an address, and a file's name."""
-    if not re.fullmatch("sha256:[0-9a-f]{64}", digest):
-        raise ValueError(digest)
-    return digest
 
 
 def pull_blobs(cache: Cache, reference: str, layers: Sequence[oci.Layer]) -> None:

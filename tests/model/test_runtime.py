@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -18,7 +19,7 @@ def runtime(**keys):
 
 
 def test_a_plain_image_gets_no_network_settings():
-    assert set(environment(runtime())) == {"PATH", "HOME", "LANG", "RAY_CONDA_HOME"}
+    assert not [name for name in environment(runtime()) if re.search("proxy|index|cert|ssl", name, re.I)]
     assert settings_files(runtime(), "3.11.9") == {}
 
 

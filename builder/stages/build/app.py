@@ -68,6 +68,9 @@ def _folders_and_links(cache: Cache, layer: Layer) -> list[Entry]:
     key = layer.diff_id.removeprefix("sha256:")
     if (rows := cache.read_record("folders", key)) is None:
         with opened(cache.blobs, layer) as stream, tarfile.open(fileobj=stream, mode="r|") as tar:
-            rows = [(m.name, m.mode, m.uid, m.gid, m.linkname) for m in tar if m.isdir() or m.issym()]
+            members = (member for member in tar if member.isdir() or member.issym())
+            rows = [
+                (posixpath.normpath(m.name).lstrip("/"), m.mode, m.uid, m.gid, m.linkname) for m in members
+            ]
         cache.write_record("folders", key, rows)
     return [symlink(path, link) if link else folder(path, *owner) for path, *owner, link in rows]

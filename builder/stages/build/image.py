@@ -14,6 +14,7 @@ from builder.model.plan import Plan, Sdist, Stage, Wheels
 from builder.model.target import Target
 from builder.progress import log
 from builder.stages.build import records
+from builder.stages.build.base import inheriting
 from builder.stages.build.compare import differences
 from builder.stages.build.disk import require_space
 from builder.stages.build.load import assemble, load_image
@@ -60,7 +61,7 @@ def built_image(project: Project, target: Target) -> Image:
         raise RefusedError(f"{target} is not built", remedy)
     if last.plan_key != plan.key:
         raise RefusedError(f"the spec, lock or app files of {target} changed after it was built", remedy)
-    return _assemble(plan, last.layers)
+    return _assemble(project, target, plan, last.layers)
 
 
 def loaded_tag(project: Project, target: Target) -> str:
@@ -107,13 +108,13 @@ def _build(project: Project, target: Target, plan: Plan, options: BuildOptions) 
         # What goes into an image is hashed afresh, whatever the cache believes.
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(cache.files.verify, [file.sha256 for file in files]))
-        fetch_files(project, files, offline=options.offline)
+        fetch_files(project, files, definition=target.definition, offline=options.offline)
         layers = build_stages(plan, ready, connect(), cache, options.compression, use_cache=options.use_cache)
     else:
         by_name = {layer.name: layer for stage in plan.stages for layer in ready[stage]}
         layers = [by_name[name] for name in plan.layers]
     records.remember_build(cache, target.build_dir, plan, layers, _blob_keys(plan))
-    return _assemble(plan, layers), {stage.name for stage in ready}
+    return _assemble(project, target, plan, layers, options.offline), {stage.name for stage in ready}
 
 
 def _blob_keys(plan: Plan) -> list[str]:
@@ -122,9 +123,14 @@ def _blob_keys(plan: Plan) -> list[str]:
     return keys + [sdist.key for stage in stages for sdist in stage.below if isinstance(sdist, Sdist)]
 
 
-def _assemble(plan: Plan, layers: list[Layer]) -> Image:
-    labels = {**plan.config["Labels"], _PLAN_LABEL: plan.key}
-    return assemble(plan.platform, layers, {**plan.config, "Labels": labels})
+def _assemble(
+    project: Project, target: Target, plan: Plan, layers: list[Layer], offline: bool = False
+) -> Image:
+    config = {**plan.config, "Labels": {**plan.config["Labels"], _PLAN_LABEL: plan.key}}
+    if base := target.lock.base:
+        fetch_files(project, [base.config], definition=target.definition, offline=offline)
+        config = inheriting(base, project.cache, config)
+    return assemble(plan.platform, layers, config)
 
 
 def _take_pushed_layers(project: Project, plan: Plan, reference: str, compression: str) -> None:
@@ -135,11 +141,12 @@ def _take_pushed_layers(project: Project, plan: Plan, reference: str, compressio
     }
     by_key: dict[str, list[Layer]] = defaultdict(list)
     for layer in pushed_layers(reference, plan.platform) if wanted else []:
-        if layer.key in wanted and layer.compression == compression:
+        if layer.key in wanted:
             by_key[layer.key].append(layer)
+    by_key = {key: found for key, found in by_key.items() if {f.compression for f in found} == {compression}}
     pull_blobs(project.cache, reference, [layer for layers in by_key.values() for layer in layers])
     for layers in by_key.values():
-        records.remember_layers(project.cache, layers)
+        records.remember_layers(project.cache, layers, compression)
 
 
 def _load(project: Project, engine: Engine, image: Image, tag: str) -> bool:

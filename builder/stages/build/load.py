@@ -73,7 +73,7 @@ def _send(engine: Engine, blobs: Store, image: Image, tag: str, title: str, skip
 
 
 def _as_sent(blobs: Store, layer: Layer) -> Content:
-    if layer.compression == Compression.GZIP:
+    if layer.compression != Compression.ZSTD:
         return Slice.whole(blobs.path(layer.digest))
     # Docker before 23 cannot read zstd.
     return _Unpacked(blobs, layer, sum(map(len, _Unpacked(blobs, layer, 0).chunks())))

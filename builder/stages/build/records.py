@@ -18,9 +18,8 @@ def cached_layers(cache: Cache, stage: Stage, compression: str) -> list[Layer] |
     return layers if layers and all(cache.blobs.has(layer.digest) for layer in layers) else None
 
 
-def remember_layers(cache: Cache, layers: Sequence[Layer]) -> None:
-    key = f"{layers[0].key}-{layers[0].compression}"
-    cache.write_record("stages", key, [asdict(layer) for layer in layers])
+def remember_layers(cache: Cache, layers: Sequence[Layer], compression: str) -> None:
+    cache.write_record("stages", f"{layers[0].key}-{compression}", [asdict(layer) for layer in layers])
 
 
 def cached_blob(cache: Cache, key: str) -> Path | None:

@@ -5,7 +5,6 @@ That lets all cores work on one layer, and lets a wheel's large files keep the d
 they came in, so that gigabytes of CUDA libraries are never compressed again.
 """
 
-import gzip
 import hashlib
 import os
 import secrets
@@ -13,14 +12,14 @@ import struct
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from threading import BoundedSemaphore, Event
-from typing import IO, BinaryIO, cast
+from typing import IO
 
 import deflate
 
-from builder.adapters.archive import CHUNK, Content, Entry, arranged, tar_parts
+from builder.adapters.archive import CHUNK, Content, Entry, arranged, decompressed, tar_parts
 from builder.adapters.cache import Store
 from builder.adapters.packages import ZipMember
 from builder.model.building import Compression
@@ -119,13 +118,6 @@ def _worth_keeping(member: ZipMember) -> bool:
     return member.is_deflated and member.size >= _KEEP_DEFLATED_FROM
 
 
-@contextmanager
-def opened(blobs: Store, layer: Layer) -> Iterator[IO[bytes]]:
+def opened(blobs: Store, layer: Layer) -> AbstractContextManager[IO[bytes]]:
     """A layer's uncompressed tar stream."""
-    with blobs.path(layer.digest).open("rb") as file:
-        if layer.compression == Compression.GZIP:
-            yield cast(BinaryIO, gzip.GzipFile(fileobj=file))
-        else:
-            import zstandard
-
-            yield zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
+    return decompressed(blobs.path(layer.digest))

@@ -17,11 +17,25 @@ from builder.adapters.process import Finished
 from builder.errors import ImagebuildError, RefusedError, SurroundingsError
 from builder.model import layering
 from builder.model.building import Compression
+from builder.model.layout import CONDA_PREFIX, MAIN_PREFIX
 from builder.model.oci import Layer
-from builder.model.plan import WORK, App, Bootstrap, Conda, Plan, Script, Sdist, Stage, Wheel, Wheels
+from builder.model.plan import (
+    WORK,
+    App,
+    BaseImage,
+    Bootstrap,
+    Conda,
+    Plan,
+    Script,
+    Sdist,
+    Stage,
+    Wheel,
+    Wheels,
+)
 from builder.progress import log, step
 from builder.stages.build import records
 from builder.stages.build.app import app_entries
+from builder.stages.build.base import base_layers
 from builder.stages.build.conda import split_by_package
 from builder.stages.build.load import assemble, load_image
 from builder.stages.build.seal import Sealer
@@ -74,7 +88,7 @@ class _Build:
         use_cache: bool,
     ) -> None:
         self.plan, self.ready, self.engine, self.cache = plan, ready, engine, cache
-        self.scratch, self.use_cache = scratch, use_cache
+        self.scratch, self.compression, self.use_cache = scratch, compression, use_cache
         self.sealer = Sealer(cache.blobs, scratch, compression)
         self._results: dict[Hashable, Future[Any]] = {}
         self._lock = Lock()
@@ -102,6 +116,8 @@ class _Build:
             case Bootstrap():
                 with step("Unpack Debian's essentials"):
                     layers = [self._seal(stage, bootstrap_entries(stage, self.cache.files, self.scratch))]
+            case BaseImage():
+                layers = base_layers(stage, self.cache)
             case Script():
                 layers = [self._script(stage)]
             case Conda():
@@ -112,7 +128,7 @@ class _Build:
                 layers = [self._seal(stage, app_entries(stage, self.cache, self.stack(stage.below)))]
             case _:
                 layers = [self._seal(stage, input_entries(stage.files, self.cache.files))]
-        records.remember_layers(self.cache, layers)
+        records.remember_layers(self.cache, layers, self.compression)
         return layers
 
     def _seal(self, stage: Stage, entries: Iterable[Entry], name: str | None = None) -> Layer:
@@ -139,7 +155,7 @@ class _Build:
     def _conda(self, stage: Conda) -> list[Layer]:
         shop = self._conda_workshop(stage)
         with step("Seal conda packages"):
-            split = split_by_package(stage, shop.take("opt"))
+            split = split_by_package(stage, shop.take(CONDA_PREFIX[1:], MAIN_PREFIX[1:]))
             names = [name for name, giver in self.plan.layers.items() if giver is stage]
             return [self._seal(stage, split[name], name) for name in names]
 
@@ -178,8 +194,9 @@ class _Build:
         conda = self.plan.layers[layering.PYTHON.name]
         if isinstance(conda, Conda) and conda not in self.ready:
             return self._conda_workshop(conda)
-        # The image's two lowest layers, which the engine most likely has.
-        return self._workshop(self.stack([self.plan.layers["system"], conda])[:2], keep_image=True)
+        # The image's lowest layers, which the engine most likely has.
+        lowest = list(self.plan.layers.values())[: list(self.plan.layers).index(layering.PYTHON.name) + 1]
+        return self._workshop(self.stack(dict.fromkeys(lowest))[: len(lowest)], keep_image=True)
 
     def _wheel_file(self, wheel: Wheel) -> Path:
         if isinstance(source := wheel.source, Sdist):

@@ -3,13 +3,16 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from builder.adapters.apt import Apt, UnsolvableError, private_apt
+from builder.adapters.apt import Apt, System, UnsolvableError, private_apt
 from builder.adapters.sources import Sources
+from builder.adapters.sources_debian import DEBIAN, SECURITY
 from builder.errors import ImagebuildError, InputError, RefusedError
-from builder.model.definition import Wanted
-from builder.model.lock import DebianPackage, LockedDebian
+from builder.model.definition import Definition, Wanted
+from builder.model.lock import DebianPackage, LockedBase, LockedDebian
 from builder.model.platform import Platform
 from builder.progress import log, step
+from builder.stages import base_image
+from builder.stages.lock.base import installed
 from builder.stages.project import Project
 
 GLIBC = {"bookworm": "2.36", "trixie": "2.41"}
@@ -29,32 +32,50 @@ _UNKNOWN = re.compile(
 
 def solve_debian(
     project: Project,
-    release: str,
+    definition: Definition,
     platform: Platform,
     wanted: Sequence[Wanted],
     *,
     compilers: bool,
     keep: LockedDebian | None,
+    base: LockedBase | None = None,
 ) -> LockedDebian:
     """Versions in `keep` stay, unless the archive has dropped them or a wanted package rules them out."""
-    groups = {
-        "essential": _ESSENTIAL[release],
+    system = _system(project, definition, platform, base)
+    release, present = system.release, installed(system.status)
+    asked = {
+        "essential": () if base else _ESSENTIAL[release],
         "system": _SYSTEM,
         "apt": sorted({each.text for each in wanted}),
         "build": _COMPILERS if compilers else (),
     }
+    # Naming a package that the base has would upgrade it.
+    groups = {group: [name for name in names if name not in present] for group, names in asked.items()}
     kept = {p.name: p.version for p in keep.packages} if keep and keep.release == release else {}
     exact = dict(each.text.split("=", 1) for each in wanted if "=" in each.text)
-    archives = Sources(project.settings, project.cache).debian_archives
-    with (
-        step(f"Solve Debian {release} for {platform}"),
-        private_apt(project.cache, archives, release, platform) as apt,
-    ):
+    title = f"{(base.distribution if base else DEBIAN).title()} {release} for {platform}"
+    with step(f"Solve {title}"), private_apt(project.cache, system) as apt:
         try:
             packages = _solve_keeping(apt, groups, exact, kept)
         except UnsolvableError as error:
-            raise _explain(str(error), wanted, f"Debian {release} for {platform}") from None
+            raise _explain(str(error), wanted, title, system.components) from None
     return LockedDebian(release=release, packages=tuple(sorted(packages, key=lambda package: package.name)))
+
+
+def _system(project: Project, definition: Definition, platform: Platform, base: LockedBase | None) -> System:
+    files = base_image.telling_files(project, definition, base.layers) if base else {}
+    status = files.get(base_image.DPKG_STATUS, "")
+    if base and base.distribution == "ubuntu":
+        if not (keyring := files.get(base_image.UBUNTU_KEYRING)):
+            cause = f"the base image lacks /{base_image.UBUNTU_KEYRING}, which vouches for Ubuntu's packages"
+            raise InputError(cause, "Install ubuntu-keyring in it.", definition.origin("base", "image"))
+        archives = base_image.ubuntu_archives(project, definition, base, platform)
+        return System(base.release, platform, archives, "main universe", keyring.encode("latin-1"), status)
+    known = Sources(project.settings, project.cache).debian_archives
+    release = (
+        base.release if base else definition if isinstance(definition, str) else definition.spec.base.debian
+    )  # TEMPORARY
+    return System(release, platform, {name: known[name] for name in (DEBIAN, SECURITY)}, status=status)
 
 
 def _solve_keeping(
@@ -87,14 +108,14 @@ def _solve(apt: Apt, groups: Mapping[str, Sequence[str]]) -> list[DebianPackage]
     return list(packages.values())
 
 
-def _explain(said: str, wanted: Sequence[Wanted], archive: str) -> ImagebuildError:
+def _explain(said: str, wanted: Sequence[Wanted], archive: str, components: str) -> ImagebuildError:
     by_name = {each.text.partition("=")[0]: each for each in wanted}
     if (unknown := _UNKNOWN.search(said)) and (culprit := by_name.get(unknown[unknown.lastindex or 0])):
-        remedy = "Check its name with apt search. Only Debian's main component is used."
+        remedy = f"Check its name with apt search. Only these components are used: {components}."
         if providers := re.findall(r"^  (\S+) \d", said, re.MULTILINE):
             remedy = f"It is a virtual package. Name one of: {', '.join(sorted(set(providers)))}."
         elif unknown[3]:
-            remedy = "Debian keeps only the newest versions. Leave the version out: the lock pins it."
+            remedy = "An archive keeps only the newest versions. Leave the version out: the lock pins it."
         return InputError(f"{archive} has no package {culprit.text}", remedy, culprit.origin)
     named = [each for name, each in by_name.items() if name in said.split()] or wanted
     places = "".join(f"\n{each.text} is asked for at {each.origin}" for each in named)

@@ -9,8 +9,6 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from docker.utils.build import PatternMatcher
-
 from builder.adapters.files import read_text
 from builder.errors import InputError, Origin, shown
 from builder.model.definition import Definition
@@ -18,6 +16,7 @@ from builder.model.layout import HOME
 from builder.model.plan import AppFile, Copy
 from builder.model.target import Target
 from builder.progress import log
+from builder.stages.render.ignore import Ignored
 
 # These differ between two checkouts of the same code. A `!` line in .dockerignore brings one back.
 _IGNORED = ["**/.git", "**/__pycache__"]
@@ -32,7 +31,7 @@ def read_copies(target: Target) -> tuple[Copy, ...]:
         to = _normal(copy.to)
         try:
             if source.is_dir():
-                files = tuple(_app_file(path, source / path) for path in _walk(source, target))
+                files = tuple(_app_file(path, source / path) for path in unignored(source, target))
                 copies.append(Copy(to, tuple(file for file in files if file)))
             elif file := _app_file(source.name if copy.to.endswith("/") else posixpath.basename(to), source):
                 copies.append(Copy(to if copy.to.endswith("/") else posixpath.dirname(to), (file,)))
@@ -51,23 +50,17 @@ def _normal(path: str) -> str:
     return posixpath.normpath("/" + path.lstrip("/"))
 
 
-def _walk(folder: Path, target: Target) -> list[str]:
+def unignored(folder: Path, target: Target) -> list[str]:
     """What is left by the folder's own .dockerignore, and by the project's."""
-    paths: list[str] = sorted(PatternMatcher(_IGNORED + _patterns(folder)).walk(str(folder)))
+    paths = sorted(Ignored(folder, _IGNORED).walk(folder))
     root = target.build_dir.parents[2].resolve()
     if folder != root and folder.is_relative_to(root):
-        ignored = PatternMatcher(_patterns(root))
-        paths = [path for path in paths if not ignored.matches(folder.relative_to(root) / path)]
+        ignored = Ignored(root)
+        paths = [path for path in paths if f"{folder.relative_to(root)}/{path}" not in ignored]
     if root.is_relative_to(folder):
         outputs = [(root / name).relative_to(folder) for name in ("build", "verify-logs")]
         paths = [path for path in paths if not any(map(Path(path).is_relative_to, outputs))]
     return paths
-
-
-def _patterns(folder: Path) -> list[str]:
-    path = folder / ".dockerignore"
-    lines = [line.strip() for line in read_text(path).split("\n")] if path.exists() else []
-    return [line for line in lines if line and not line.startswith("#")]
 
 
 def _app_file(path: str, source: Path) -> AppFile | None:

@@ -8,27 +8,39 @@ from typing import Any
 from builder.model import runtime
 from builder.model.cuda import cuda_facts
 from builder.model.layout import CONDA_PREFIX, EPOCH, MAIN_PREFIX, SYSTEM_PATH, UID, prefix_of, site_packages
+from builder.model.lock import Lock
 from builder.model.target import Target
 
 CREATED = "1980-01-01T00:00:00Z"
-RUN_VARIABLES = (
-    f"PATH={MAIN_PREFIX}/bin:{CONDA_PREFIX}/condabin:{SYSTEM_PATH}",
-    "HOME=/root",
-    "LANG=C.UTF-8",
-    "PYTHONHASHSEED=0",
-    f"SOURCE_DATE_EPOCH={EPOCH}",
-)
+_GKE_DRIVER = {
+    "PATH": ["/usr/local/nvidia/bin"],
+    "LD_LIBRARY_PATH": ["/usr/local/nvidia/lib64", "/usr/local/nvidia/lib"],
+}
+
+
+def run_variables(target: Target) -> list[str]:
+    """For [[run]] commands, which [runtime] does not reach."""
+    fixed = {"HOME": "/root", "LANG": "C.UTF-8", "PYTHONHASHSEED": "0", "SOURCE_DATE_EPOCH": EPOCH}
+    return [f"{name}={value}" for name, value in (_search_paths(target) | fixed).items()]
+
+
+def _search_paths(target: Target) -> dict[str, str]:
+    below = target.lock.base.variables if target.lock.base else {}
+    paths = {"PATH": f"{MAIN_PREFIX}/bin:{CONDA_PREFIX}/condabin:{below.get('PATH', SYSTEM_PATH)}"}
+    return paths | ({"LD_LIBRARY_PATH": libraries} if (libraries := below.get("LD_LIBRARY_PATH")) else {})
 
 
 def variables(target: Target) -> dict[str, str]:
     settings = target.definition.spec.runtime
-    env = runtime.environment(settings)
+    env = runtime.environment(settings) | _search_paths(target)
     if cuda_facts(target.lock):
         # GKE mounts the driver under /usr/local/nvidia. NVIDIA_VISIBLE_DEVICES and CUDA_VERSION stay
         # unset: either would hand all of a node's GPUs to a pod that asked for none.
-        env["PATH"] += ":/usr/local/nvidia/bin"
-        env["LD_LIBRARY_PATH"] = "/usr/local/nvidia/lib64:/usr/local/nvidia/lib"
+        for name, folders in _GKE_DRIVER.items():
+            env[name] = ":".join(dict.fromkeys(filter(None, [*env.get(name, "").split(":"), *folders])))
         env["NVIDIA_DRIVER_CAPABILITIES"] = "compute,utility"
+    if target.lock.base and "NVIDIA_VISIBLE_DEVICES" in target.lock.base.variables:
+        env["NVIDIA_VISIBLE_DEVICES"] = "void"  # NVIDIA's images say "all".
     return env | settings.env
 
 
@@ -42,10 +54,14 @@ def image_config(target: Target) -> dict[str, Any]:
     }
 
 
+def system_name(lock: Lock) -> str:
+    return f"{lock.base.distribution.title() if lock.base else 'Debian'} {lock.debian.release}"
+
+
 def _labels(target: Target) -> dict[str, str]:
     lock = target.lock
     checksum = hashlib.sha256(lock.to_json().encode()).hexdigest()
-    about = f"Ray {lock.ray.version} on Python {lock.python} and Debian {lock.debian.release}"
+    about = f"Ray {lock.ray.version} on Python {lock.python} and {system_name(lock)}"
     labels = {
         "org.opencontainers.image.title": target.name,
         "org.opencontainers.image.description": about,
@@ -55,6 +71,8 @@ def _labels(target: Target) -> dict[str, str]:
         "dev.imagebuild.ray": lock.ray.version,
         "dev.imagebuild.lock": f"sha256:{checksum}",
     }
+    if lock.base:
+        labels["org.opencontainers.image.base.digest"] = f"sha256:{lock.base.manifest.sha256}"
     if cuda := cuda_facts(lock):
         labels["dev.imagebuild.cuda.version"] = cuda.version
         labels["dev.imagebuild.cuda.least-driver"] = cuda.least_driver

@@ -8,7 +8,7 @@ from pathlib import Path
 from builder.adapters.archive import Slice, arranged, tar_stream
 from builder.adapters.cache import Cache
 from builder.model.layout import prefix_of
-from builder.model.plan import App, Bootstrap, Input, Plan, Sdist, Wheels
+from builder.model.plan import App, BaseImage, Bootstrap, Input, Plan, Sdist, Wheels
 from builder.model.target import Target
 from builder.stages.render.dockerfile import all_stages
 from builder.stages.render.inputs import bootstrap_entries, input_entries
@@ -27,7 +27,7 @@ def write_context(target: Target, cache: Cache) -> None:
                 file.writelines(tar_stream(arranged(bootstrap_entries(stage, cache.files, scratch))))
         elif isinstance(stage, App):
             _write_app(context / stage.name, stage)
-        elif not isinstance(stage, Wheels):
+        elif not isinstance(stage, Wheels | BaseImage):
             _write_files(context / stage.name, stage.files, cache)
     # COPY keeps modes, so the umask must not decide them.
     for folder, _, _ in os.walk(context):

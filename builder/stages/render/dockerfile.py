@@ -9,9 +9,13 @@ import jinja2
 from builder.adapters.files import write_file
 from builder.model.layout import GID, UID, prefix_of
 from builder.model.plan import WORK, App, Conda, Files, Plan, Script, Sdist, Stage, Wheels
+from builder.model.reference import Reference
 from builder.model.target import Target
 from builder.progress import log
+from builder.stages.render.configuration import system_name
 from builder.stages.render.plan import plan_image
+
+_SYSTEM = ("base", "system", "apt")
 
 
 def write_dockerfile(target: Target, plan: Plan | None = None) -> None:
@@ -43,7 +47,11 @@ def dockerfile(target: Target, plan: Plan) -> str:
         variables=variables,
         stages={stage.name: stage for stage in stages},
         sdists=[stage for stage in stages if isinstance(stage, Sdist)],
-        top=[s for s in plan.stages if not isinstance(s, Conda | Wheels) and s.name not in ("system", "apt")],
+        top=[s for s in plan.stages if not isinstance(s, Conda | Wheels) and s.name not in _SYSTEM],
+        system=system_name(target.lock),
+        base=Reference.parse(target.definition.spec.base.image).name
+        if target.definition.spec.base.image
+        else None,
         work=WORK,
         owner=f"{UID}:{GID}",
     )

@@ -8,7 +8,7 @@ from builder.adapters.archive import Entry, Inline, Slice, folder, symlink
 from builder.adapters.cache import Store
 from builder.adapters.packages import conda_member, deb_entries
 from builder.model.lock import LockedFile
-from builder.model.plan import Bootstrap, Input, Program
+from builder.model.plan import Bootstrap, Executable, Input, Program
 
 # dpkg leaves these out as well; see install-debian.sh.
 _LEFT_OUT = tuple(f"usr/share/{name}/" for name in ("doc", "info", "lintian", "locale", "man"))
@@ -19,9 +19,9 @@ def input_entries(files: Mapping[str, Input], store: Store) -> list[Entry]:
         if isinstance(value, Program):
             program = conda_member(store.path(value.package.sha256), value.package.filename, value.path)
             return Entry(path, Inline(program), 0o755)
-        return Entry(
-            path, Inline(value) if isinstance(value, bytes) else Slice.whole(store.path(value.sha256))
-        )
+        if isinstance(value, bytes):
+            return Entry(path, Inline(value), 0o755 if isinstance(value, Executable) else 0o644)
+        return Entry(path, Slice.whole(store.path(value.sha256)))
 
     return [entry(path, value) for path, value in files.items()]
 

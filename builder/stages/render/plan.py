@@ -11,6 +11,7 @@ from builder.model.lock import DebianPackage, Lock, PipPackage
 from builder.model.plan import (
     WORK,
     App,
+    BaseImage,
     Bootstrap,
     Conda,
     Files,
@@ -26,25 +27,28 @@ from builder.model.plan import (
 from builder.model.target import Target
 from builder.stages.render import configuration
 from builder.stages.render.app import read_certificates, read_copies
+from builder.stages.render.local_packages import local_package_files
 
-_INSTALL_DEBIAN = ("bash", f"{WORK}/install-debian.sh")
-# The system, apt, certificates, settings, app and lock; kept free whether or not a spec uses them.
-_FIXED_LAYERS = 6
+# Kept free whatever a spec uses: system, apt, certificates, settings, app, local packages and lock.
+_FIXED_LAYERS = 7
 
 
 def plan_image(target: Target) -> Plan:
     definition, lock = target.definition, target.lock
-    slots = layering.assign_layers(lock, _FIXED_LAYERS + len(definition.spec.run))
+    floor = _floor(lock)
+    placed: dict[Slot, Stage] = {}
+    if isinstance(floor, BaseImage):
+        placed |= {Slot(Tier.BASE, name): floor for name in floor.layer_names}
+    slots = layering.assign_layers(lock, _FIXED_LAYERS + len(placed) + len(definition.spec.run))
 
-    bootstrap = Bootstrap(name="bootstrap", files=_debs(lock.debian.group("essential")))
-    essential = {f"essential/{name}": file for name, file in bootstrap.files.items()}
-    system = _debian("system", essential | _debs(lock.debian.group("system")), (bootstrap,))
-    debian: tuple[Stage, ...] = (system,)
-    placed: dict[Slot, Stage] = {Slot(Tier.SYSTEM, system.name): system}
+    essential = {f"essential/{name}": file for name, file in _debs(lock.debian.group("essential")).items()}
+    system = _debian("system", essential | _debs(lock.debian.group("system")), (floor,), "add-user")
+    placed[Slot(Tier.SYSTEM, system.name)] = system
+    debian: tuple[Stage, ...] = (floor, system) if lock.base else (system,)
     if packages := lock.debian.group("apt"):
         apt = placed[Slot(Tier.APT, "apt")] = _debian("apt", _debs(packages), debian)
         debian += (apt,)
-    conda = _conda(lock, slots, bootstrap)
+    conda = _conda(lock, slots, floor)
     placed |= dict.fromkeys([layering.CONDA, layering.CONDA_GENERATED, *slots.conda.values()], conda)
     placed |= _wheels(lock, slots, debian, conda)
 
@@ -59,11 +63,14 @@ def plan_image(target: Target) -> Plan:
     add(Files(name="settings", files=configuration.settings_files(target)))
     if copies := read_copies(target):
         add(App(name="app", copies=copies, below=debian))
+    if local := local_package_files(target):
+        add(Files(name="local-packages", files=local))
+    variables = configuration.run_variables(target)
     for index, run in enumerate(definition.spec.run):
         add(
             Script(
                 name=f"run-{index + 1}",
-                command=("env", *configuration.RUN_VARIABLES, "bash", "-euo", "pipefail", "-c", run.command),
+                command=("env", *variables, "bash", "-euo", "pipefail", "-c", run.command),
                 below=tuple(dict.fromkeys(layers.values())),
                 workdir=definition.spec.runtime.workdir,
                 written_at=str(definition.origin("run", index, "command")),
@@ -84,11 +91,19 @@ def _debs(packages: list[DebianPackage]) -> dict[str, Input]:
     return {f"{package.name}_{package.version.rpartition(':')[2]}.deb": package for package in packages}
 
 
-def _debian(name: str, debs: dict[str, Input], below: tuple[Stage, ...]) -> Script:
-    return Script(name=name, files=debs | scripts("install-debian.sh"), command=_INSTALL_DEBIAN, below=below)
+def _floor(lock: Lock) -> Stage:
+    """What dpkg and micromamba first run on."""
+    if not (base := lock.base):
+        return Bootstrap(name="bootstrap", files=_debs(lock.debian.group("essential")))
+    return BaseImage(name="base", files={blob.file: blob for blob in (base.config, *base.layers)}, image=base)
 
 
-def _conda(lock: Lock, slots: Layering, bootstrap: Bootstrap) -> Conda:
+def _debian(name: str, debs: dict[str, Input], below: tuple[Stage, ...], *arguments: str) -> Script:
+    command = ("bash", f"{WORK}/install-debian.sh", *arguments)
+    return Script(name=name, files=debs | scripts("install-debian.sh"), command=command, below=below)
+
+
+def _conda(lock: Lock, slots: Layering, floor: Stage) -> Conda:
     # The program's prefix comes first, because the baked envs lie inside it.
     prefixes = {CONDA_PREFIX: lock.conda} | {
         prefix_of(name): env.conda for name, env in lock.all_envs.items()
@@ -107,7 +122,7 @@ def _conda(lock: Lock, slots: Layering, bootstrap: Bootstrap) -> Conda:
         layers[CONDA_PREFIX][name] = layer if layer == layering.PYTHON.name else layering.CONDA.name
     files["prefixes.txt"] = lines(*lists)
     command = ("bash", f"{WORK}/install-conda.sh")
-    return Conda(name="conda", files=files, command=command, below=(bootstrap,), layers=layers)
+    return Conda(name="conda", files=files, command=command, below=(floor,), layers=layers)
 
 
 def _wheels(lock: Lock, slots: Layering, debian: tuple[Stage, ...], conda: Conda) -> dict[Slot, Stage]:

@@ -13,4 +13,4 @@ while read -r prefix list; do
 done < prefixes.txt
 
 rm -rf "$MAMBA_ROOT_PREFIX"
-chmod -R u=rwX,go=rX /opt
+chmod -R u=rwX,go=rX /opt/conda /opt/python

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Installs the .deb files below this folder, with dpkg alone.
+# Installs the .deb files below this folder, with dpkg alone. Given `add-user`, also adds the user `ray`.
 set -euo pipefail
 shopt -s nullglob
 cd "$(dirname "$0")"
@@ -15,7 +15,6 @@ bootstrap() {
     printf '%s\n' 'path-exclude /usr/share/'{doc,info,lintian,locale,man}'/*' \
         'path-include /usr/share/doc/*/copyright' 'path-include /usr/share/man/man[1-8]' \
         > /etc/dpkg/dpkg.cfg.d/slim
-    printf '#!/bin/sh\nexit 101\n' | install /dev/stdin /usr/sbin/policy-rc.d
     local first rest=()
     for first in base-passwd base-files dpkg libc6 mawk; do
         dpkg --force-depends --install essential/"$first"_*.deb
@@ -48,17 +47,18 @@ install_packages() {
 }
 
 add_user() {
-    echo 'ray:x:1000:100:Ray:/home/ray:/bin/bash' >> /etc/passwd
-    [ ! -f /etc/shadow ] || echo 'ray:*:::::::' >> /etc/shadow
+    # Right after root, so that it names uid 1000 even where a base image has a user of its own there.
+    sed -i -e '/^ray:/d' -e '1a ray:x:1000:100:Ray:/home/ray:/bin/bash' /etc/passwd
+    [ ! -f /etc/shadow ] || sed -i -e '/^ray:/d' -e '1a ray:*:::::::' /etc/shadow
     # Group 0 may write, for OpenShift's arbitrary user ids.
     install -d -o 1000 -g 0 -m 0775 /home/ray
     echo '. /opt/conda/etc/profile.d/conda.sh' | install -o 1000 -g 0 -m 0664 /dev/stdin /home/ray/.bashrc
 }
 
-if [ -d essential ]; then
-    bootstrap
-    add_user
-fi
+# No package may start its service.
+printf '#!/bin/sh\nexit 101\n' | install /dev/stdin /usr/sbin/policy-rc.d
+[ ! -d essential ] || bootstrap
+[ "${1-}" != add-user ] || add_user
 install_packages
 
 # What records the time, the machine or a secret of this one build.

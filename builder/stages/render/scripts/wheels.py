@@ -43,8 +43,8 @@ def installed_files(wheel: ZipFile, prefix: str, site_packages: str) -> dict[str
         if scheme == "scripts":
             file = Installed(_with_shebang(wheel, member, python), True)
         files[posixpath.join(_folder(scheme, site_packages, info), path)] = file
-    for name, launcher in _launchers(wheel, info, python):
-        files[f"bin/{name}"] = Installed(launcher, True)
+    for name, text in _launchers(wheel, info, python):
+        files[f"bin/{name}"] = Installed(text, True)
     files[f"{site_packages}/{info}/INSTALLER"] = Installed(b"imagebuild\n")
     files[f"{site_packages}/{info}/RECORD"] = Installed(_record(wheel, info, files, site_packages))
     return files
@@ -97,16 +97,19 @@ def _launchers(wheel: ZipFile, info: str, python: str) -> Iterator[tuple[str, by
         raise BadWheel(f"its entry_points.txt is malformed: {error}") from None
     for section in ("console_scripts", "gui_scripts"):
         for name, value in points.items(section) if points.has_section(section) else []:
-            target = re.match(r"([\w.]+)\s*:\s*([\w.]+)", value)
-            if "/" in name or name in (".", ".."):
-                raise BadWheel(f"its script {name} points outside its folder")
-            if not target:
-                raise BadWheel(f"its script {name} names no function")
-            module, function = target.groups()
-            text = LAUNCHER.format(
-                python=python, module=module, name=function.split(".")[0], function=function
-            )
-            yield name, text.encode()
+            yield name, launcher(name, value, python)
+
+
+def launcher(name: str, entry_point: str, python: str) -> bytes:
+    target = re.match(r"([\w.]+)\s*:\s*([\w.]+)", entry_point)
+    if "/" in name or name in (".", ".."):
+        raise BadWheel(f"its script {name} points outside its folder")
+    if not target:
+        raise BadWheel(f"its script {name} names no function")
+    module, function = target.groups()
+    return LAUNCHER.format(
+        python=python, module=module, name=function.split(".")[0], function=function
+    ).encode()
 
 
 def _record(wheel: ZipFile, info: str, files: dict[str, Installed], site_packages: str) -> bytes:
