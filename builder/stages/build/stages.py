@@ -60,9 +60,12 @@ def build_stages(
         remove_abandoned(engine, scratch)
         build = _Build(plan, ready, engine, cache, scratch, compression, use_cache)
         # A thread for each stage, since most of them only wait for others.
-        with ThreadPoolExecutor(len(plan.stages)) as pool:
+        with ThreadPoolExecutor(len(plan.stages) + 1) as pool:
             try:
-                futures = [pool.submit(build.layers, stage) for stage in plan.stages]
+                futures: list[Future[Any]] = [pool.submit(build.layers, stage) for stage in plan.stages]
+                if plan.layers[layering.PYTHON.name] not in ready:
+                    # The final load needs these layers, and so does the next change of a pip package.
+                    futures.append(pool.submit(build.python_image))
                 for future in wait(futures, return_when=FIRST_EXCEPTION).done:
                     future.result()
                 return build.stack(plan.stages)
@@ -111,6 +114,11 @@ class _Build:
         layers = [layer for stage in stages for layer in self.layers(stage)]
         return sorted(layers, key=lambda layer: order.get(layer.name, len(order)))
 
+    def python_image(self) -> str:
+        """The image's lowest layers, up to Python's. They stay in the engine for later builds."""
+        lowest = list(self.plan.layers.values())[: list(self.plan.layers).index(layering.PYTHON.name) + 1]
+        return self._loaded(self.stack(dict.fromkeys(lowest))[: len(lowest)], keep=True)
+
     def _build(self, stage: Stage) -> list[Layer]:
         match stage:
             case Bootstrap():
@@ -136,7 +144,7 @@ class _Build:
             return self.sealer.seal(name or stage.name, stage, entries)
 
     def _script(self, stage: Script) -> Layer:
-        shop = self._workshop(self.stack(stage.below))
+        shop = self._workshop(self._ground(stage))
         with step(f"Build {stage.name}"):
             # The system replaces the bootstrap that it ran on, so all of it counts as changed.
             before = {} if isinstance(stage.below[0], Bootstrap) else shop.listing()
@@ -145,7 +153,7 @@ class _Build:
 
     def _conda_workshop(self, stage: Conda) -> Workshop:
         def install() -> Workshop:
-            shop = self._workshop(self.stack(stage.below), "/opt")
+            shop = self._workshop(self._ground(stage), "/opt")
             with step("Install conda packages"):
                 self._run(shop, stage)
             return shop
@@ -194,9 +202,7 @@ class _Build:
         conda = self.plan.layers[layering.PYTHON.name]
         if isinstance(conda, Conda) and conda not in self.ready:
             return self._conda_workshop(conda)
-        # The image's lowest layers, which the engine most likely has.
-        lowest = list(self.plan.layers.values())[: list(self.plan.layers).index(layering.PYTHON.name) + 1]
-        return self._workshop(self.stack(dict.fromkeys(lowest))[: len(lowest)], keep_image=True)
+        return self._workshop(self.python_image())
 
     def _wheel_file(self, wheel: Wheel) -> Path:
         if isinstance(source := wheel.source, Sdist):
@@ -206,7 +212,7 @@ class _Build:
     def _sdist(self, stage: Sdist) -> Path:
         if self.use_cache and (cached := records.cached_blob(self.cache, stage.key)):
             return cached
-        shop = self._workshop(self.stack(stage.below))
+        shop = self._workshop(self._ground(stage))
         with step(f"Build a wheel from {stage.command[-1]}"):
             self._run(shop, stage)
             built = [entry.content for entry in shop.take(f"{WORK[1:]}/built") if entry.path.endswith(".whl")]
@@ -225,22 +231,27 @@ class _Build:
         if done.code:
             raise _failure(stage, done)
 
-    def _workshop(self, layers: list[Layer], *volumes: str, keep_image: bool = False) -> Workshop:
+    def _workshop(self, image: str, *volumes: str) -> Workshop:
+        with self._until_stopped() as cleanup:
+            return cleanup.enter_context(workshop(self.engine, image, self.scratch, *volumes))
+
+    def _ground(self, stage: Stage) -> str:
+        return self._loaded(self.stack(stage.below))
+
+    def _loaded(self, layers: list[Layer], *, keep: bool = False) -> str:
         image = assemble(self.plan.platform, layers, {})
 
         def load() -> str:
             # A kept image serves later builds; any other is this build's alone to remove.
-            tag = f"imagebuild-stage:{image.id[-24:] if keep_image else secrets.token_hex(12)}"
-            if not (keep_image and self.engine.inspect(tag)):
+            tag = f"imagebuild-stage:{image.id[-24:] if keep else secrets.token_hex(12)}"
+            if not (keep and self.engine.inspect(tag)):
                 load_image(self.engine, self.cache.blobs, image, tag, f"Load {layers[-1].name} to build on")
-            if not keep_image:
+            if not keep:
                 with self._until_stopped() as cleanup:
                     cleanup.callback(self.engine.remove_image, tag)
             return tag
 
-        tag = self._once(image.id, load)
-        with self._until_stopped() as cleanup:
-            return cleanup.enter_context(workshop(self.engine, tag, self.scratch, *volumes))
+        return self._once(image.id, load)
 
     @contextmanager
     def _until_stopped(self) -> Iterator[ExitStack]:
