@@ -22,6 +22,10 @@ def verify(
     require: Annotated[
         list[str] | None, typer.Option(metavar="ID", help="Fail if this check is skipped; repeatable.")
     ] = None,
+    manifest: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Also run this RayService's applications; repeatable."),
+    ] = None,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a JUnit XML report.")] = None,
     logs: Annotated[
         Path | None,
@@ -40,6 +44,7 @@ def verify(
     \b
     Examples:
       imagebuild verify ray-serve
+      imagebuild verify scorer --manifest k8s/rayservice.yaml --check manifest
       imagebuild verify --image team/ray:nightly --check node --check kuberay
     """
     with command(context, as_json, verbose) as project:
@@ -49,7 +54,7 @@ def verify(
         from builder.stages.verify import reports
 
         options = VerifyOptions(
-            image, check or (), require or (), timeout, logs or project.root / "build/logs"
+            image, check or (), require or (), timeout, logs or project.root / "build/logs", manifest or ()
         )
         verified = pipeline.verify(project, selection(names, all_images, platforms), options)
         if junit:

@@ -24,6 +24,8 @@ class VerifyOptions:
     """Seconds for each check, in place of its own limit."""
     logs: Path = Path("build/logs")
     """A run that fails keeps Ray's logs in a new folder under this one."""
+    manifests: Sequence[Path] = ()
+    """Files whose RayServices the `manifest` check runs."""
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from packaging.version import Version
+
 from builder.errors import InputError, nearest
 from builder.model.manifests import CheckOptions, Finding
 from builder.model.reference import Reference
@@ -28,6 +30,7 @@ from builder.stages.manifests.tree import Value
 # What envsubst, Kubernetes, template engines and people leave in place of a value.
 _PLACEHOLDER = re.compile(r"\$\{[^{}]+\}|\$\(\w+\)|\$\w+|\{\{[^{}]*\}\}|<[^<>]+>|__\w+__|^[A-Z][A-Z_]+$")
 _ANY_DIGEST = "sha256:" + "0" * 64
+_FIRST_RAY_WITH_TOKENS = Version("2.61")
 
 
 def check_manifests(options: CheckOptions, targets: list[Target]) -> list[Finding]:
@@ -111,6 +114,21 @@ class _Checker:
             message = f"a RayService needs Ray's serve extra, which {self.name} lacks"
             remedy = f'Add "serve" to extras under [ray] in {self.spec}.'
             yield rules.SERVE_EXTRA.at(resource.root["kind"].origin, message, remedy)
+        if Version(locked) >= _FIRST_RAY_WITH_TOKENS and self._lacks_token(resource):
+            message = f"Ray {locked} does not start without a token, and nothing here gives it one"
+            remedy = (
+                "Add authOptions: {mode: token} beside headGroupSpec, or set RAY_AUTH_TOKEN from a Secret."
+            )
+            yield rules.AUTH_TOKEN.at(resource.root["kind"].origin, message, remedy)
+
+    def _lacks_token(self, resource: Resource) -> bool:
+        """Only a KubeRay resource shows all that its head is given."""
+        if resource.auth_options is None or resource.auth_options or not resource.containers:
+            return False
+        head = resource.containers[0]
+        variables = {**self.variables, **container_variables(head)}
+        given = variables.keys() & {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} or head.settings["envFrom"]
+        return not given and variables.get("RAY_AUTH_MODE", "token") == "token"
 
     def _gpus(self, resource: Resource) -> Iterator[Finding]:
         if self.has_cuda:

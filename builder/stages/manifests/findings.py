@@ -23,6 +23,7 @@ RULES = (
     IMAGE_UNPINNED := Rule("image-unpinned", Severity.WARNING),
     RAY_VERSION := Rule("ray-version", Severity.ERROR),
     SERVE_EXTRA := Rule("serve-extra", Severity.ERROR),
+    AUTH_TOKEN := Rule("auth-token", Severity.WARNING),
     GPU_WITHOUT_CUDA := Rule("gpu-without-cuda", Severity.ERROR),
     GPU_HIDDEN := Rule("gpu-hidden", Severity.ERROR),
     EMBEDDED_YAML := Rule("embedded-yaml", Severity.ERROR),

@@ -59,6 +59,7 @@ class Resource:
     root: Value
     images: list[ImageField]
     ray_version: Value | None = None
+    auth_options: Value | None = None
     containers: list[Container] = field(default_factory=list)
     serve_configs: list[Value] = field(default_factory=list)
     """Strings of YAML, with runtime envs anywhere inside."""
@@ -132,6 +133,7 @@ def _kuberay(root: Value, kind: str) -> Resource:
         images=[ImageField(container["image"], name) for name, container in firsts]
         + [ImageField(container["image"], HEAD, Need.OPTIONAL) for container in assistants],
         ray_version=cluster["rayVersion"],
+        auth_options=cluster["authOptions"],
         containers=[Container(name, list(container["env"]), container) for name, container in firsts]
         + [Container(HEAD, list(container["env"]), container) for container in assistants if container],
         serve_configs=[spec["serveConfigV2"]],

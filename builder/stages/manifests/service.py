@@ -1,5 +1,7 @@
 """A RayService as something to run: its Serve config, and the variables of its head container."""
 
+import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +12,7 @@ from builder.errors import InputError, Origin
 from builder.stages.manifests.files import read_manifest
 from builder.stages.manifests.proxy import container_variables
 from builder.stages.manifests.resources import HEAD, Resource, resources_in
+from builder.stages.manifests.tree import Value
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ class RayService:
     """The head container's literal variables."""
     unknown_variables: list[str]
     """Those that only a cluster can fill in, from a Secret, a ConfigMap or the pod."""
+    resources: list[str]
+    """The names of the custom resources that its groups give their nodes."""
 
 
 def read_ray_services(path: Path) -> list[RayService]:
@@ -51,8 +56,9 @@ def _service(resource: Resource) -> RayService:
         if not entry["import_path"].text:
             raise InputError("this application has no import_path", "Write it as module:app.", entry.origin)
     try:
-        config = yaml.load(string.text, yaml.CSafeLoader)
-    except (yaml.YAMLError, ValueError) as error:
+        # KubeRay sends it as JSON, in which a date is text.
+        config = json.loads(json.dumps(yaml.load(string.text, yaml.CSafeLoader), default=str))
+    except (yaml.YAMLError, TypeError, ValueError) as error:
         problem = getattr(error, "problem", error)
         raise InputError(f"serveConfigV2 cannot be read: {problem}", remedy, string.origin) from None
     head = next((container for container in resource.containers if container.group == HEAD), None)
@@ -64,4 +70,13 @@ def _service(resource: Resource) -> RayService:
         [Application(app["name"].text or "default", app["import_path"].text, app.origin) for app in listed],
         {name: value for name, value in variables.items() if value is not None},
         [name for name, value in variables.items() if value is None],
+        _custom_resources(resource.root["spec"]["rayClusterConfig"]),
     )
+
+
+def _custom_resources(cluster: Value) -> list[str]:
+    """`rayStartParams` holds them as JSON, quoted and escaped for a shell."""
+    groups = [cluster["headGroupSpec"], *cluster["workerGroupSpecs"]]
+    texts = (group["rayStartParams"]["resources"].text.replace("\\", "") for group in groups)
+    in_params = {name for text in texts for name in re.findall(r'"([^"{},]+)"\s*:', text)}
+    return sorted(in_params | {amount.key for group in groups for amount in group["resources"]})

@@ -35,6 +35,8 @@ class Environment:
     markers: Mapping[str, str]
     versions: Mapping[str, str]
     requires: Mapping[str, Sequence[str]]
+    from_folders: Sequence[str] = ()
+    """The packages that were installed from a folder, as their direct_url.json says."""
 
     @classmethod
     def from_inventory(cls, name: str, inventory: Mapping[str, Any]) -> Self:
@@ -42,7 +44,9 @@ class Environment:
         found = {str(canonicalize_name(each["name"])): each for each in reversed(inventory["distributions"])}
         versions = {package: each["version"] for package, each in found.items()}
         requires = {package: each["requires"] for package, each in found.items()}
-        return cls(name, inventory["prefix"], inventory["python"], inventory["markers"], versions, requires)
+        local = [package for package, each in found.items() if each["from_folder"]]
+        prefix, python, markers = (inventory[key] for key in ("prefix", "python", "markers"))
+        return cls(name, prefix, python, markers, versions, requires, local)
 
     @property
     def python_version(self) -> str:

@@ -1,6 +1,7 @@
 """A Ray node, started as KubeRay starts one."""
 
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,11 +46,13 @@ class Node:
         steps = (f"wget --tries 1 -T 10 -q -O- {url} | grep success" for url in self.health_urls)
         return ["bash", "-c", " && ".join(steps)]
 
-    def start_script(self) -> str:
+    def start_script(self, resources: Sequence[str] = ()) -> str:
+        """`resources` are options of `ray start`, in place of the number of CPUs."""
         options = ["--block", f"--node-ip-address={self.pod.address}", "--metrics-export-port=8080"]
         options += [f"--dashboard-agent-listen-port={AGENT_PORT}", "--object-store-memory=200000000"]
         if self.is_head:
-            options += ["--head", "--num-cpus=2", "--disable-usage-stats", "--dashboard-host=0.0.0.0"]
+            options += ["--head", "--disable-usage-stats", "--dashboard-host=0.0.0.0"]
+            options += resources or ["--num-cpus=2"]
             # Unless told that the dashboard is wanted, Ray carries on without one that crashes.
             options += ["--include-dashboard=true"] if self.has_dashboard else []
         else:

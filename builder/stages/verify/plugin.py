@@ -14,6 +14,7 @@ from builder.adapters.process import redact
 from builder.errors import ImagebuildError, InputError, Origin, nearest, shown
 from builder.model.checks import CheckResult, Status, VerifyOptions
 from builder.progress import step
+from builder.stages.manifests.service import RayService, read_ray_services
 from builder.stages.verify.check import Check, Failure, Note
 from builder.stages.verify.deadline import Hang
 from builder.stages.verify.diagnosis import diagnose
@@ -25,6 +26,7 @@ from builder.stages.verify.testbed import Testbed
 from builder.stages.verify.tracebacks import plain
 
 _HOUSEKEEPING_SECONDS = 60
+_MANIFEST = "manifest"
 
 
 class Checks:
@@ -33,6 +35,7 @@ class Checks:
         self.abort: BaseException | None = None
         """What ended the run early. pytest would swallow it, so the caller raises it."""
         self._testbed, self._options, self._patience = testbed, options, patience
+        self._services = [service for path in options.manifests for service in read_ray_services(path)]
         self._checks: dict[pytest.Item, Check] = {}
         self._started, self._captured_before, self._note = 0.0, 0, ""
 
@@ -53,6 +56,10 @@ class Checks:
     def node(self) -> Node:
         """The running head."""
         return self._testbed.head
+
+    @pytest.fixture(scope="session")
+    def services(self) -> list[RayService]:
+        return self._services
 
     @pytest.fixture
     def note(self) -> Note:
@@ -84,7 +91,11 @@ class Checks:
         for asked in (*self._options.checks, *self._options.require):
             if asked not in known:
                 raise InputError(f"there is no check {asked}", nearest(asked, known))
-        wanted = {*self._options.checks, *self._options.require} if self._options.checks else known
+        asked_for = {*self._options.checks, *self._options.require}
+        if _MANIFEST in asked_for and not self._services:
+            raise InputError("the manifest check has no manifest", "Name a RayService with --manifest FILE.")
+        wanted = asked_for if self._options.checks else known
+        wanted = wanted | {_MANIFEST} if self._services else wanted - {_MANIFEST}
         chosen = [item for item in items if wanted & _names(self._checks[item])]
         return sorted(chosen, key=lambda item: self._checks[item].position)
 

@@ -1,5 +1,6 @@
 """The containers that the checks of one image share. Each starts when a check first asks for it."""
 
+import re
 import secrets
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -25,6 +26,9 @@ _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "grpc_proxy")
 # If imagebuild is killed outright, its containers still end.
 _LIFETIME_SECONDS = 7200
 _FAST_RAY_FOLDER = {"tmpfs": {"/tmp/ray": "exec,mode=1777"}}
+# What `docker run --gpus all` sends, and how an engine answers that has no toolkit, driver or device.
+_ALL_GPUS = {"device_requests": [{"Count": -1, "Capabilities": [["gpu"]]}]}
+_NO_GPU = re.compile(r"select device driver|nvidia|nvml|\bCDI\b|\bGPU\b", re.I)
 
 
 class Testbed:
@@ -42,10 +46,11 @@ class Testbed:
         self.nodes: list[Node] = []
         self.token = secrets.token_hex(32)
         self._pods: list[Pod] = []
+        self._has_proxy = False
 
     @cached_property
     def proxy_variables(self) -> list[str]:
-        return [name for name, value in self.variables.items() if name.lower() in _PROXY_VARIABLES and value]
+        return _proxies_among(self.variables)
 
     @cached_property
     def image(self) -> Image:
@@ -91,17 +96,19 @@ class Testbed:
         aliases: Sequence[str] = (),
         host_options: Mapping[str, Any] | None = None,
         user: str | None = None,
+        variables: Mapping[str, str] | None = None,
     ) -> Pod:
         """Another container of the image. `host_options` are those of the SDK's `create_host_config`."""
-        variables = {"RAY_AUTH_TOKEN": self.token, "RAY_USAGE_STATS_ENABLED": "0"}
+        variables = {**(variables or {}), "RAY_AUTH_TOKEN": self.token, "RAY_USAGE_STATS_ENABLED": "0"}
         # The image's own proxy is out of reach, so ours stands in for it. `no_proxy` stays as it is.
-        variables |= dict.fromkeys(self.proxy_variables, PROXY_URL)
+        proxies = dict.fromkeys(_proxies_among(self.variables | variables), PROXY_URL)
+        self._has_proxy |= bool(proxies)
         container = self.sandbox.start(
             self.image_id,
             ["bash", "-c", f"sleep {_LIFETIME_SECONDS} & wait"],
             aliases=aliases or [HEAD_NAME.format(name)],
             host_options={"shm_size": "512m", **(host_options or {})},
-            environment=variables,
+            environment=variables | proxies,
             user=user,
             healthcheck={"test": ["NONE"]},
         )
@@ -111,16 +118,31 @@ class Testbed:
         self._pods.append(pod)
         return pod
 
+    def start_gpu_pod(self, name: str, variables: Mapping[str, str] | None = None) -> Pod | None:
+        """A container with all of the engine's GPUs; None if it has none to give."""
+        try:
+            return self.start_pod(name, host_options=_ALL_GPUS, variables=variables)
+        except SurroundingsError as error:
+            if _NO_GPU.search(error.cause):
+                return None
+            raise
+
     def start_node(
-        self, pod: Pod, failing: str, *, head: Node | None = None, shell: Sequence[str] = ()
+        self,
+        pod: Pod,
+        failing: str,
+        *,
+        head: Node | None = None,
+        shell: Sequence[str] = (),
+        resources: Sequence[str] = (),
     ) -> Node:
         """Start a head, or a worker of `head`, and wait until it is healthy."""
-        if self.proxy_variables:
+        if self._has_proxy:
             _ = self.outside
         head_name = head.head_name if head else HEAD_NAME.format(pod.name)
         node = Node(pod, head_name, not head, self.image.has_extra("default"), self.image.has_extra("client"))
         self.nodes.append(node)
-        self.sandbox.spawn(pod.container, [*(shell or pod.entry.shell), node.start_script()])
+        self.sandbox.spawn(pod.container, [*(shell or pod.entry.shell), node.start_script(resources)])
         try:
             node.wait_until_healthy(failing)
         except Crash:
@@ -142,3 +164,7 @@ class Testbed:
         own = {"localhost", "127.0.0.1", "::1", "0.0.0.0"}
         own |= {host for pod in self._pods for host in (pod.address, HEAD_NAME.format(pod.name))}
         return [url for url in self.proxied() if urlsplit(url).hostname in own]
+
+
+def _proxies_among(variables: Mapping[str, str]) -> list[str]:
+    return [name for name, value in variables.items() if name.lower() in _PROXY_VARIABLES and value]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 # Colours, and the `(raylet)` or `(task pid=1)` with which Ray marks a line that it passes on.
 _DECORATION = re.compile(
-    r"\x1b\[[0-9;]*m|^(?:\x1b\[[0-9;]*m)*\((?:raylet|[^()\n]*pid=)[^()\n]*\)(?:\x1b\[0m)? ", re.M
+    r"^(?:\x1b\[[0-9;]*m)*\((?:raylet|[^()\n]*pid=)[^()\n]*\)(?:\x1b\[0m)? |\x1b\[[0-9;]*m", re.M
 )
 _FRAME = re.compile(r'\s+File "(.+)", line \d+')
 _EXCEPTION = re.compile(r"(?:\w+\.)*(\w+)(?:\(\w+\))?(?:: (.*)|:)?")

@@ -28,3 +28,9 @@ def test_a_service_is_read_with_its_lines_and_literal_variables(tmp_path):
 def test_a_service_that_cannot_run_is_refused(tmp_path, text, cause):
     with pytest.raises(InputError, match=cause):
         read_ray_services(write(tmp_path, text))
+
+
+def test_custom_resources_are_read_through_their_shell_quoting(tmp_path):
+    params = r"""rayStartParams: {resources: '"{\"tier:small\": 1, \"zone\": 1}"'}"""
+    text = service().replace("      template:", f"      {params}\n      template:")
+    assert read_ray_services(write(tmp_path, text))[0].resources == ["tier:small", "zone"]

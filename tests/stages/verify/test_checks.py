@@ -5,36 +5,31 @@ Starting Ray is slow, so faults that do not touch each other share an image and 
 
 import pytest
 
+from builder.model.platform import Platform
 from builder.model.runtime import environment, settings_files
 from builder.model.spec import Runtime
+from builder.stages.project import Project
+from tests.stages.verify.conftest import SITE, failure, having
 
 pytestmark = [pytest.mark.engine, pytest.mark.online]
 
-SITE = "site=$(echo /opt/python/lib/python3.??/site-packages)\n"
 BAKED = "/opt/conda/envs/minimal-example"
 PROXY = "http://proxy.example.com:3128"
 
 
-def failure(run, check):
-    result = run.checks[check]
-    assert (run.code, result["status"]) == (1, "failed"), result
-    assert result["remedy"]
-    return " ".join(filter(None, (result["detail"], result["cause"], result["remedy"])))
-
-
 def test_ray_serve_passes_every_check_that_applies(verify, serve_project, serve_image):
     run = verify("ray-serve", "--platform", serve_image["platform"], project=serve_project).ok()
-    passed = {name for name, check in run.checks.items() if check["status"] == "passed"}
+    passed = having(run, "passed")
     assert passed >= {"shell", "requirements", "grpcio", "node", "client", "conda", "job", "serve"}
     assert passed >= {"runtime-pip", "cluster", "kuberay", "secrets"}
-    assert run.checks["data"]["status"] == run.checks["proxy"]["status"] == "skipped"
+    assert having(run, "skipped") == {"data", "proxy", "cuda", "gpu"}
     assert "all as locked" in run.checks["requirements"]["detail"]
     assert run.report["logs"] is None
 
 
 def test_the_runtime_tables_proxy_and_index_pass(verify, derive, serve_project):
     runtime = Runtime.model_validate({"proxy": PROXY, "pip-index": "https://pkgs.example.com/simple"})
-    python = verify("--image", derive(), only=["shell"]).report["python"]
+    python = Project(serve_project).read_lock("ray-serve", Platform.of_machine()).python
     variables = {name: value for name, value in environment(runtime).items() if name != "PATH"}
     image = derive(variables=variables, files=settings_files(runtime, python))
     run = verify("--image", image, "--require", "proxy", only=["runtime-pip"]).ok()

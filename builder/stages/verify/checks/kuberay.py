@@ -41,11 +41,12 @@ def test_kuberay_can_start_and_probe_the_image(testbed: Testbed, note: Note) -> 
 
 
 def _has_the_programs(testbed: Testbed) -> None:
-    for program, needed_by in _PROGRAMS.items():
-        if testbed.pod.container.run(["bash", "-c", f"command -v {program}"]).code:
-            raise Failure(
-                f"there is no {program} on PATH, which {needed_by} cannot do without", f"install {program}"
-            )
+    run = testbed.pod.container.run
+    if absent := [name for name in _PROGRAMS if run(["bash", "-c", f"command -v {name}"]).code]:
+        reasons = (
+            f"there is no {name} on PATH, which {_PROGRAMS[name]} cannot do without" for name in absent
+        )
+        raise Failure("; ".join(reasons), f"install {' and '.join(absent)}")
     if not testbed.image.has_extra("default"):
         raise Failure(
             "KubeRay's probes ask the dashboard and its agent, which need ray[default]", "install it"

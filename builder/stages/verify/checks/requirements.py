@@ -23,9 +23,8 @@ def test_every_requirement_is_met_and_the_lock_is_what_is_installed(image: Image
             )
     installed = {env.name: env for env in image.envs}
     for name, locked in image.lock.all_envs.items() if image.lock else ():
-        found = (
-            differences(installed[name], locked.versions()) if name in installed else ["there is no Python"]
-        )
+        pins = locked.versions() | _own_packages(image, name)
+        found = differences(installed[name], pins) if name in installed else ["there is no Python"]
         if found:
             raise Failure(
                 f"{name} differs from the lock: {listed(found)}",
@@ -33,6 +32,14 @@ def test_every_requirement_is_met_and_the_lock_is_what_is_installed(image: Image
             )
     counts = ", ".join(f"{len(env.versions)} packages in {env.name}" for env in image.envs)
     note(f"{counts}; {'all as locked' if image.lock else 'the image has no lock'}")
+
+
+def _own_packages(image: Image, name: str) -> dict[str, str]:
+    """The project's own folders are installed, but are in no lock."""
+    if image.target:
+        return {folder.name: folder.version for folder in image.target.definition.envs[name].folders}
+    env = next((env for env in image.envs if env.name == name), None)
+    return {package: env.versions[package] for package in env.from_folders} if env else {}
 
 
 def differences(env: Environment, locked: Mapping[str, str]) -> list[str]:

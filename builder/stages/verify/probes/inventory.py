@@ -11,7 +11,12 @@ from typing import Any
 
 def main() -> dict[str, Any]:
     distributions = [
-        {"name": found.metadata["Name"], "version": found.version, "requires": found.requires or []}
+        {
+            "name": found.metadata["Name"],
+            "version": found.version,
+            "requires": found.requires or [],
+            "from_folder": '"dir_info"' in (found.read_text("direct_url.json") or ""),
+        }
         for found in metadata.distributions()
         if found.read_text("METADATA") or found.read_text("PKG-INFO") or found.read_text("")
         if found.metadata["Name"] and found.version

@@ -1,0 +1,36 @@
+"""Asks the engine for its GPUs, and runs `probes/gpu.py` on them."""
+
+import pytest
+
+from builder.stages.verify.check import Failure, Note, check
+from builder.stages.verify.frameworks import frameworks_or_skip
+from builder.stages.verify.testbed import Testbed
+
+_REMEDIES = {
+    "no-driver": "check the NVIDIA container toolkit: docker run --gpus all IMAGE nvidia-smi",
+    "driver-too-old": "upgrade the nodes' driver, or choose a build for an older CUDA",
+    "gpu-not-served": "choose a build that serves this GPU; the cuda check lists a build's generations",
+    "cpu-build": "install the framework's CUDA build",
+    "framework-disagrees": "look for a stub libcuda.so on LD_LIBRARY_PATH, or for variables that hide GPUs",
+    "ray-disagrees": "take CUDA_VISIBLE_DEVICES and Ray's own GPU variables out of the image",
+    "wrong-result": "run it on another GPU, to tell a faulty card from a faulty build",
+}
+
+
+@check("gpu", position=134, needs=["cuda"], seconds=300)
+def test_a_task_computes_the_right_answer_on_a_gpu(testbed: Testbed, note: Note) -> None:
+    frameworks, proven = frameworks_or_skip(testbed.image), []
+    if not (pod := testbed.start_gpu_pod("gpu")):
+        pytest.skip("no device: the engine has no NVIDIA GPU to give")
+    for framework in frameworks:
+        report = framework.examine(pod)
+        verdict, detail = report["verdict"], f"in {framework.env.name}, {report['detail']}"
+        if verdict == "no-device":
+            pytest.skip(f"no device: {report['detail']}")
+        if verdict == "ok":
+            proven.append(detail)
+        elif verdict != "cpu-build" or framework.has_cuda_packages:
+            raise Failure(f"{verdict.replace('-', ' ')}: {detail}", _REMEDIES.get(verdict, "reinstall it"))
+    if not proven:
+        pytest.skip(f"{frameworks[0]} is a CPU build")
+    note("; ".join(proven))

@@ -1,0 +1,1 @@
+"""A small Serve application."""

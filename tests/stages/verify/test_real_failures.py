@@ -1,0 +1,72 @@
+"""Breakages that Ray's users have met: red on an image with the fault, and green from the plain spec."""
+
+import pytest
+
+from tests.stages.verify.conftest import failure, having
+
+pytestmark = [pytest.mark.engine, pytest.mark.online, pytest.mark.slow]
+
+INSTALL = "pip install --quiet --no-index /wheels/*"
+
+
+def plain(python, ray, *extras):
+    return f'python = "{python}"\n[ray]\nversion = "{ray}"\nextras = {list(extras)}\n'
+
+
+def test_ray_2_44_enters_a_baked_env_only_with_ray_conda_home(build, verify, derive, corpus):
+    spec = plain("3.10", "2.44.1", "serve") + '[envs.minimal-example]\nfile = "conda-env.yaml"\n'
+    project = build("case-1", spec, [corpus.parent / "inputs/conda-env.yaml"])
+    verify("--require", "conda", only=["requirements"], project=project).ok()
+    uncured = derive(variables={"RAY_CONDA_HOME": None}, base="imagebuild/case-1")
+    said = failure(verify("--image", uncured, only=["conda"]), "conda")
+    assert "though it activates in a shell" in said
+    assert "set RAY_CONDA_HOME=/opt/conda" in said
+
+
+def test_aiohttp_is_named_where_the_raylet_blames_grpcio(build, verify, derive, wheels, tmp_path):
+    project = build("case-2", "as-of = 2025-06-02\n" + plain("3.10", "2.20.0", "all"))
+    verify("--require", "data", only=["node"], project=project).ok()
+    broken = derive(INSTALL, files=wheels("3.10", "--no-deps", "aiohttp==3.12.7"), base="imagebuild/case-2")
+    no_table = "import builder.model.incompatibilities as table\ntable.known_incompatibilities = tuple\n"
+    (tmp_path / "sitecustomize.py").write_text(no_table)
+    run = verify("--image", broken, only=["grpcio", "node"], env={"PYTHONPATH": tmp_path})
+    assert having(run, "passed") == {"grpcio"}
+    assert run.checks["node"]["package"] == {"name": "aiohttp", "version": "3.12.7"}
+    assert "no running event loop" in failure(run, "node")
+    assert "known as" not in failure(run, "node")
+
+
+@pytest.mark.parametrize(
+    ("python", "ray", "extra", "package", "version", "check", "row"),
+    [
+        ("3.10", "2.9.3", "default", "setuptools", "84.2.1", "node", "setuptools-pkg-resources"),
+        ("3.10", "2.20.0", "serve", "fastapi", "0.168.4", "serve", "fastapi-ingress-lock"),
+        ("3.10", "2.49.2", "default", "click", "8.3.1", "node", "click-sentinel"),
+        ("3.11", "2.54.0", "serve", "protobuf", "7.37.1", "serve", "protobuf-field-label"),
+        ("3.11", "2.56.1", "serve", "fastapi", "0.139.2", "serve", "fastapi-ingress-lock"),
+    ],
+)
+def test_a_newer_dependency_is_named_and_the_plain_spec_avoids_it(
+    build, verify, derive, wheels, python, ray, extra, package, version, check, row
+):
+    verify("--require", check, only=[check], project=build(f"plain-{ray}", plain(python, ray, extra))).ok()
+    broken = derive(INSTALL, files=wheels(python, f"{package}=={version}"), base=f"imagebuild/plain-{ray}")
+    run = verify("--image", broken, only=[check])
+    assert f"{package} {version} does not work with Ray {ray} (known as {row})" in failure(run, check)
+
+
+def test_a_hand_written_image_passes_what_works_and_fails_kuberay(build, verify, derive, wheels):
+    # With no registry to pull Debian from, it is what remains of an image once all of ours is gone.
+    apt = '[packages]\napt = ["python3-pip", "python-is-python3"]\n'
+    build("debian-python", plain("3.11", "2.61.0") + apt)
+    script = """
+    rm -r /opt/* /etc/imagebuild /etc/profile.d/* /usr/bin/wget
+    /usr/bin/pip install --quiet --break-system-packages --no-index --find-links /wheels "ray[default]"
+    """
+    variables = dict.fromkeys(("RAY_CONDA_HOME", "HOME", "GRPC_ENABLE_FORK_SUPPORT"))
+    variables["PATH"] = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+    files = wheels("3.11", "ray[default]")
+    run = verify("--image", derive(script, variables, files, base="imagebuild/debian-python", User="0"))
+    assert having(run, "passed") >= {"shell", "grpcio", "node", "job", "runtime-pip", "cluster", "secrets"}
+    assert having(run, "failed") == {"kuberay"}
+    assert "there is no wget on PATH, which KubeRay's probes cannot do without" in failure(run, "kuberay")

@@ -1,0 +1,36 @@
+import traceback
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from builder.stages.verify.diagnosis import weigh
+from builder.stages.verify.tracebacks import tracebacks
+
+
+def printed(error):
+    try:
+        raise error
+    except Exception:
+        return traceback.format_exc()
+
+
+@given(
+    st.text("abc :'()=", min_size=1).map(str.strip).filter(bool),
+    st.sampled_from(["", "\x1b[33m(raylet)\x1b[0m "]),
+)
+def test_a_traceback_is_read_back_through_rays_decoration(message, prefix):
+    log = "".join(
+        prefix + line for line in f"INFO start\n{printed(OSError(message))}INFO end".splitlines(True)
+    )
+    [found] = tracebacks(log)
+    assert (found.exception, found.message, found.files) == ("OSError", message, (__file__,))
+
+
+def test_a_dead_agents_log_outweighs_what_the_driver_saw():
+    logs = {"ray_start.exit": "1", "dashboard_agent.log": printed(RuntimeError("no loop"))}
+    assert weigh(printed(ValueError("no node")), [logs]).log == "dashboard_agent.log"
+
+
+def test_a_lost_connection_gives_way_to_its_reason():
+    evidence = weigh(printed(ConnectionError("lost")), [{"ray_client_server.err": printed(KeyError("x"))}])
+    assert evidence.traceback.exception == "KeyError"
