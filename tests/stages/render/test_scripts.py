@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from builder.stages.render import scripts
-from builder.stages.render.scripts import wheels
+from builder.stages.render.scripts import bytecode, wheels
+from tests.stages.build.surroundings import one_core
 
 FILES = {
     "tool/__init__.py": "class Cli:\n    def main(): print('from the launcher', 'a' in {'a', 'b', 'c'})\n",
@@ -94,3 +95,18 @@ def test_a_member_that_points_outside_its_folder_is_refused(tmp_path, bad):
         pytest.raises(wheels.BadWheel, match="outside"),
     ):
         wheels.installed_files(wheel, "/opt/python", "lib/python3.11/site-packages")
+
+
+def test_bytecode_is_the_same_on_one_core_and_on_all(tmp_path):
+    sources = [
+        (path.name, path.read_bytes()) for path in sorted(Path(venv.__file__).parents[1].glob("[a-m]*.py"))
+    ]
+    results = []
+    for name, wrapper in {"one": one_core(), "all": ()}.items():
+        (tmp_path / name / "jobs").mkdir(parents=True)
+        for number, job in enumerate(bytecode.jobs(sources)):
+            (tmp_path / name / "jobs" / str(number)).write_bytes(job)
+        output(*wrapper, *bytecode.command(sys.executable, bytecode.__file__, str(tmp_path / name)))
+        results.append({path.name: path.read_bytes() for path in (tmp_path / name / "results").iterdir()})
+    assert len(results[0]) > 1
+    assert results[0] == results[1]
