@@ -39,7 +39,7 @@ def require_surroundings(arguments: argparse.Namespace) -> None:
     if (
         set(arguments.only) - {"baked", "lock"}
         and not arguments.shared_engine
-        and (tags := ours.engine_tags())
+        and (tags := ours.engine_images())
     ):
         raise BenchmarkError(
             "the engine has layers that would spare imagebuild a load. For cold figures, run:\n"

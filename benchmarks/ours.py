@@ -2,7 +2,7 @@
 
 import shutil
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,13 +15,17 @@ from builder.model.platform import Platform
 from builder.stages.build import records
 from builder.stages.project import Project
 
+_UNTAGGED = {"<none>:<none>"}
 _DEBIAN = ("system", "apt")
 
 
-def engine_tags() -> set[str]:
-    """Images whose layers a build could use instead of loading its own."""
-    images = connect().images("imagebuild/*") + connect().images("imagebuild-stage")
-    return {tag for image in images for tag in image["RepoTags"]}
+def engine_images() -> set[str]:
+    """Those whose layers could spare a build the loading of its own."""
+    api = connect().api
+    images = api.images(filters={"label": "dev.imagebuild.lock"}) + api.images("imagebuild-stage")
+    return {
+        name for image in images for name in set(image["RepoTags"] or ()) - _UNTAGGED or [image["Id"][7:19]]
+    }
 
 
 class Ours:
@@ -29,7 +33,8 @@ class Ours:
 
     def __init__(self, folder: Path) -> None:
         self._project, self._cache = folder / "project", Cache(folder / "cache")
-        self._others = engine_tags()
+        self._engine_is_shared = bool(engine_images())
+        self._after_first_build: set[str] | None = None
         self.peak_bytes = 0
 
     def take(self, variant: Variant) -> None:
@@ -40,7 +45,13 @@ class Ours:
 
     def build_and_push(self, repository: str) -> float:
         built = self._run("build", NAME, "--offline", "--no-load")
+        if self._after_first_build is None:
+            self._after_first_build = engine_images()
         return built.seconds + self._run("push", NAME, repository).seconds
+
+    def forget_change(self) -> None:
+        """Leaves in the engine only what the first build paid for."""
+        self.leave_engine(keep=self._after_first_build or ())
 
     def build_and_load(self) -> float:
         return self._run("build", NAME, "--offline").seconds
@@ -62,10 +73,11 @@ class Ours:
             self._cache.blobs.path(layer.digest).hardlink_to(path)
             records.remember_layers(self._cache, [layer])
 
-    def leave_engine(self) -> None:
-        for tag in engine_tags() - self._others:
-            if tag.startswith((f"imagebuild/{NAME}:", "imagebuild-stage:")):
-                connect().remove_image(tag)
+    def leave_engine(self, keep: Collection[str] = ()) -> None:
+        """In a shared engine, a stage's image may be in use by another build."""
+        for image in [f"imagebuild/{NAME}:latest"] if self._engine_is_shared else engine_images():
+            if image.startswith((f"imagebuild/{NAME}:", "imagebuild-stage:")) and image not in keep:
+                connect().remove_image(image)
 
     def _run(self, *arguments: str) -> Timed:
         env = {"IMAGEBUILD_CACHE_DIR": str(self._cache.root)}

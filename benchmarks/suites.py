@@ -78,7 +78,7 @@ class Benchmark:
         with self._sides() as (mine, theirs):
             cold = self._cold_then_changed("imagebuild", mine, plain, changed)
             if "loaded" in parts:
-                mine.leave_engine()
+                mine.forget_change()
                 mine.take(plain)
                 self.figures.add("loaded", "imagebuild", cold + mine.build_and_load())
                 self.figures.add("unchanged", "imagebuild", mine.build_and_load())
