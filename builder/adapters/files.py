@@ -29,6 +29,8 @@ def read_text(path: Path, named_at: Origin | None = None) -> str:
     except UnicodeDecodeError as error:
         origin = Origin(path, data.count(b"\n", 0, error.start) + 1)
         raise InputError("the file is not UTF-8 text", "Save it as UTF-8.", origin) from None
+    if "\0" in text:
+        raise InputError("the file is not UTF-8 text: it holds NULs", "Save it as UTF-8.", Origin(path))
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -10,6 +10,10 @@ from builder.model.spec import Spec
 
 KeyPath = tuple[str | int, ...]
 
+MAX_REQUIREMENTS = 5_000
+MAX_NESTING = 32
+"""How deep `extends`, `-r` and local packages may each go."""
+
 
 @dataclass(frozen=True)
 class Wanted:
@@ -53,6 +57,8 @@ class EnvRequest:
     """The addresses of `--index-url` and `--extra-index-url`, in order."""
     folders: list[LocalPackage] = field(default_factory=list)
     """Their dependencies are among `pip`, and they themselves are not."""
+    files: list[Path] = field(default_factory=list)
+    """Every file that this was read from, and the local wheels."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +69,8 @@ class Definition:
     origins: Mapping[KeyPath, Origin]
     envs: Mapping[str, EnvRequest]
     """The main environment first, under `layout.MAIN`; then the baked ones by name."""
+    parents: tuple[Path, ...] = ()
+    """The specs that it extends."""
 
     @property
     def platforms(self) -> list[Platform]:

@@ -1,96 +1,130 @@
 """A conda environment.yml."""
 
+import difflib
 import re
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
-import yaml
-from yaml import MappingNode, Node, ScalarNode, SequenceNode
-
 from builder.adapters.files import read_text
-from builder.errors import InputError, Origin, nearest
-from builder.model.definition import EnvRequest, Wanted
+from builder.errors import InputError, Origin
+from builder.model.definition import Wanted
 from builder.model.spec import VARIABLE_NAME
-from builder.progress import log
-from builder.stages.spec.requirements import add_line
+from builder.stages.manifests.tree import Collection, Text, Value
+from builder.stages.spec.requirements import PipReader
 
 _KEYS = ("name", "prefix", "channels", "dependencies", "variables", "platforms", "category")
-_SELECTOR = re.compile(r"#\s*\[(not )?((?:linux|unix|osx|win|arm64)\w*)\]\s*$")
+_SELECTOR = re.compile(r"#\s*\[([\w ]+)\]\s*$")
+_SYSTEM = re.compile(r"(not )?(linux|unix|osx|win|arm64)\w*")
+_EXPORTED = re.compile(r"(?P<release>[^=<>\s]+=[^=*\s]+)=(?P<build>[\w.+]+)")
 
 
-def read_environment_file(request: EnvRequest, path: Path, named_at: Origin) -> None:
-    file = _File(path, read_text(path, named_at))
-    for key, node in file.pairs(file.compose(), "the file"):
-        if key.text not in _KEYS:
-            raise InputError(f"unknown key {key.text}", nearest(key.text, _KEYS), key.origin)
-        if key.text == "channels":
-            for channel in map(file.scalar, file.items(node, "channels")):
-                if channel.text not in ("conda-forge", "nodefaults"):
-                    log.warning(
-                        "%s: this channel is not used; packages come from conda-forge", channel.origin
-                    )
-        elif key.text == "dependencies":
-            for item in file.items(node, "dependencies"):
-                _add_dependency(request, file, item)
-        elif key.text == "variables":
-            for name, value in file.pairs(node, "variables"):
-                if not VARIABLE_NAME.fullmatch(name.text):
-                    cause = f"{name.text!r} is not a variable name"
-                    raise InputError(cause, "Use letters, digits and '_'.", name.origin)
-                request.variables[name.text] = file.scalar(value).text
+def read_environment_file(reader: PipReader, path: Path, named_at: Origin | None) -> list[Wanted]:
+    """Returns its channels."""
+    documents = [document for document in Text(path, read_text(path, named_at)).documents if document]
+    if len(documents) != 1:
+        cause = "the file has several YAML documents" if documents else "the file is empty"
+        raise InputError(cause, "List all packages under one `dependencies:`.", Origin(path))
+    reader.request.files.append(path)
+    return read_environment(reader, documents[0])
 
 
-def _add_dependency(request: EnvRequest, file: "_File", item: Node) -> None:
-    if not isinstance(item, MappingNode):
-        request.conda.append(file.scalar(item))
-        return
-    for key, node in file.pairs(item, "a dependency"):
-        if key.text == "pip":
-            for line in file.items(node, "pip"):
-                add_line(request, file.scalar(line))
-        elif key.text in ("sel(linux)", "sel(unix)"):
-            request.conda.append(file.scalar(node))
-        elif key.text not in ("sel(osx)", "sel(win)"):
+def read_environment(reader: PipReader, root: Value) -> list[Wanted]:
+    for value in _entries(root, "an environment file"):
+        if value.key in _KEYS:
+            continue
+        if close := difflib.get_close_matches(value.key.lower(), (*_KEYS, "pip"), n=1, cutoff=0.75):
+            remedy = "Move it into dependencies, as `- pip:`." if close == ["pip"] else None
+            raise InputError(f"unknown key {value.key}", remedy or f"Did you mean {close[0]}?", _key(value))
+        reader.ignore(Wanted(f"{value.key}: {value.text}", _key(value)), f"the key {value.key} is not used")
+    first = len(reader.request.conda)
+    for item in _items(root["dependencies"], reader):
+        _add_dependency(reader, item)
+    own = reader.request.conda[first:]
+    if root["prefix"] or (len(own) > 1 and all(_EXPORTED.fullmatch(wanted.text) for wanted in own)):
+        reader.request.conda[first:] = map(_without_build, own)
+    for value in _entries(root["variables"], "variables"):
+        if not VARIABLE_NAME.fullmatch(value.key):
+            cause = f"{value.key!r} is not a variable name"
+            raise InputError(cause, "Use letters, digits and '_'.", value.origin)
+        reader.request.variables[value.key] = _scalar(value).text
+    channels = map(_scalar, _items(root["channels"], reader))
+    return [channel for channel in channels if channel.text != "nodefaults"]
+
+
+def _add_dependency(reader: PipReader, item: Value) -> None:
+    reader.check_count(item.origin)
+    if not item.is_mapping:
+        _add_conda(reader, item)
+    for value in _entries(item, "a dependency") if item.is_mapping else ():
+        if value.key == "pip":
+            for line in _items(value, reader):
+                reader.add_line(_scalar(line))
+        elif value.key in ("sel(linux)", "sel(unix)"):
+            _add_conda(reader, value)
+        elif value.key in ("sel(osx)", "sel(win)"):
+            reader.skip(Wanted(f"{value.key}: {value.text}", value.origin))
+        else:
             remedy = "Write a package as `- name=1.2`; only `- pip:` has a list below it."
-            raise InputError(f"unknown kind of dependency: {key.text}", remedy, key.origin)
+            raise InputError(f"unknown kind of dependency: {value.key}", remedy, item.origin)
 
 
-class _File:
-    """YAML as nodes, which keep their lines and their text: `1.10` does not become 1.1."""
+def _add_conda(reader: PipReader, value: Value) -> None:
+    wanted = _scalar(value)
+    reader.request.conda.append(replace(wanted, text=" ".join(wanted.text.split())))
 
-    def __init__(self, path: Path, text: str) -> None:
-        self.path, self.text, self.lines = path, text, text.split("\n")
 
-    def compose(self) -> Node:
-        try:
-            root: Node | None = yaml.compose(self.text, yaml.SafeLoader)
-        except (yaml.YAMLError, RecursionError) as error:
-            mark = getattr(error, "problem_mark", None)
-            origin = Origin(self.path, mark.line + 1 if mark else None)
-            cause = f"broken YAML: {getattr(error, 'problem', None) or str(error).splitlines()[0]}"
-            raise InputError(cause, "Correct the syntax; indent with spaces.", origin) from None
-        if root is None:
-            raise InputError("the file is empty", "List packages under `dependencies:`.", Origin(self.path))
-        return root
+def _without_build(wanted: Wanted) -> Wanted:
+    """An export's builds are those of the machine that made it. Only the choice of CUDA is meant."""
+    if not (found := _EXPORTED.fullmatch(wanted.text)):
+        return wanted
+    return replace(wanted, text=found["release"] + ("=*cuda*" if "cuda" in found["build"] else ""))
 
-    def scalar(self, node: Node) -> Wanted:
-        if not isinstance(node, ScalarNode):
-            raise InputError("expected one value here", "Put it in quotes.", self._origin(node))
-        return Wanted(node.value, self._origin(node))
 
-    def items(self, node: Node, what: str) -> list[Node]:
-        if not isinstance(node, SequenceNode) and node.value != "":
-            raise InputError(f"{what} must be a list", "Start each item with `- `.", self._origin(node))
-        return [item for item in node.value if self._is_for_linux(item)]
+def _scalar(value: Value) -> Wanted:
+    if not value.is_scalar:
+        raise InputError("expected one value here", "Put it in quotes.", value.origin)
+    if "\0" in value.text:
+        raise InputError("this value holds a NUL", "Remove that character.", value.origin)
+    return Wanted(value.text, value.origin)
 
-    def pairs(self, node: Node, what: str) -> list[tuple[Wanted, Node]]:
-        if not isinstance(node, MappingNode) and node.value != "":
-            raise InputError(f"{what} must be a mapping", "Write `key: value` lines.", self._origin(node))
-        return [(self.scalar(key), value) for key, value in node.value]
 
-    def _is_for_linux(self, node: Node) -> bool:
-        """By its selector, a comment such as `# [osx]`. One that names an architecture counts for both."""
-        selector = _SELECTOR.search(self.lines[node.start_mark.line])
-        return not selector or selector[2].startswith(("linux", "unix")) != bool(selector[1])
+def _items(value: Value, reader: PipReader) -> Iterator[Value]:
+    if value and not value.is_list:
+        raise InputError(f"{value.key} must be a list", "Start each item with `- `.", value.origin)
+    lines = value.source.content.split("\n")
+    for item in filter(None, value):
+        number = item.origin.line
+        if value.source.inside or not number or _is_for_linux(lines[number - 1]):
+            yield item
+        else:
+            reader.skip(Wanted(lines[number - 1].strip(" -"), item.origin))
 
-    def _origin(self, node: Node) -> Origin:
-        return Origin(self.path, node.start_mark.line + 1)
+
+def _entries(value: Value, what: str) -> list[Value]:
+    if value and not value.is_mapping:
+        raise InputError(f"{what} must be a mapping", "Write `key: value` lines.", value.origin)
+    seen = set()
+    for key in value.node.keys or () if isinstance(value.node, Collection) else ():
+        if key.text in seen:
+            cause = f"{key.text} is given twice, and the first would be lost"
+            raise InputError(cause, "Merge the two.", value.source.origin(key.start))
+        seen.add(key.text)
+    return list(value)
+
+
+def _key(value: Value) -> Origin:
+    node = value.parent.node if value.parent is not None else None
+    keys = node.keys or [] if isinstance(node, Collection) else []
+    return next((value.source.origin(key.start) for key in keys if key.text == value.key), value.origin)
+
+
+def _is_for_linux(line: str) -> bool:
+    """By its selector, a comment such as `# [osx]`. One that names a Linux architecture counts for both."""
+
+    def holds(term: str) -> bool:
+        system = _SYSTEM.fullmatch(term.strip())
+        return not system or (system[2] in ("linux", "unix")) != bool(system[1])
+
+    selector = _SELECTOR.search(line)
+    return not selector or any(all(map(holds, terms.split(" and "))) for terms in selector[1].split(" or "))

@@ -1,65 +1,56 @@
 """From a spec's path to its definition."""
 
-import re
-import tomllib
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from builder.adapters.files import read_text
 from builder.errors import InputError, Origin, shown
-from builder.model.definition import Definition, EnvRequest, KeyPath, Wanted
+from builder.model.definition import MAX_NESTING, Definition, EnvRequest, KeyPath, Wanted
 from builder.model.layout import MAIN
+from builder.model.sources import conda_sources
 from builder.model.spec import BakedEnv, Environment, Spec
 from builder.stages.spec.environment import read_environment_file
 from builder.stages.spec.mistakes import explain
-from builder.stages.spec.requirements import add_constraint, add_requirement, read_requirements_file
-from builder.stages.spec.toml_lines import toml_lines
+from builder.stages.spec.requirements import PipReader
+from builder.stages.spec.toml_file import read_toml
 
 Origins = dict[KeyPath, Origin]
 
 
 def load_definition(path: Path) -> Definition:
-    data, origins = _read_with_parents(path, chain=(), named_at=None)
+    chain: list[Path] = []
+    data, origins = _read_with_parents(path, chain, named_at=None)
     try:
         spec = Spec.model_validate(data)
     except ValidationError as error:
         raise explain(error, origins, path) from None
-    bare = Definition(path.stem, path, spec, origins, envs={})
+    bare = Definition(path.stem, path, spec, origins, envs={}, parents=tuple(chain[1:]))
     envs = {MAIN: _read_env(bare, spec.packages, ("packages",))}
     envs |= {name: _read_env(bare, env, ("envs", name)) for name, env in sorted(spec.envs.items())}
     return replace(bare, envs=envs)
 
 
 def _read_with_parents(
-    path: Path, chain: tuple[Path, ...], named_at: Origin | None
+    path: Path, chain: list[Path], named_at: Origin | None
 ) -> tuple[dict[str, Any], Origins]:
-    if path.resolve() in (link.resolve() for link in chain):
+    """`chain` gets each file that is read."""
+    if os.path.realpath(path) in map(os.path.realpath, chain):
         cycle = " → ".join(shown(link) for link in (*chain, path))
         raise InputError(f"extends goes in a circle: {cycle}", "Remove one of them.", named_at)
-    data, origins = _parse(path, named_at)
+    if len(chain) > MAX_NESTING:
+        raise InputError(f"extends goes more than {MAX_NESTING} files deep", "Merge some.", named_at)
+    chain.append(path)
+    toml = read_toml(path, named_at)
+    data, origins = toml.value, {keys: Origin(path, line) for keys, line in toml.lines.items()}
     if not isinstance(parent := data.get("extends"), str) or "\0" in parent:
         return data, origins
-    merged, merged_origins = _read_with_parents(path.parent / parent, (*chain, path), origins[("extends",)])
+    merged, merged_origins = _read_with_parents(path.parent / parent, chain, origins[("extends",)])
     shifts: dict[KeyPath, int] = {}
     _merge(merged, data, (), shifts)
     return merged, merged_origins | {_shifted(keys, shifts): origin for keys, origin in origins.items()}
-
-
-def _parse(path: Path, named_at: Origin | None) -> tuple[dict[str, Any], Origins]:
-    text = read_text(path, named_at)
-    try:
-        data = tomllib.loads(text)
-        return data, {keys: Origin(path, line) for keys, line in toml_lines(text).items()}
-    except tomllib.TOMLDecodeError as error:
-        reason, _, place = str(error).rpartition(" (at ")
-        line = int(found[1]) if (found := re.match(r"line (\d+)", place)) else text.rstrip().count("\n") + 1
-        remedy = 'Correct the syntax. Text and versions go in straight quotes, such as "2.44.1".'
-        raise InputError(f"broken TOML: {reason}", remedy, Origin(path, line)) from None
-    except RecursionError:
-        raise InputError("the TOML is nested too deeply", "Check that it is a spec.", Origin(path)) from None
 
 
 def _merge(into: dict[str, Any], child: dict[str, Any], at: KeyPath, shifts: dict[KeyPath, int]) -> None:
@@ -85,14 +76,18 @@ def _read_env(definition: Definition, table: Environment, at: KeyPath) -> EnvReq
     def written(key: str, texts: list[str]) -> list[Wanted]:
         return [Wanted(text, definition.origin(*at, key, index)) for index, text in enumerate(texts)]
 
-    request = EnvRequest(conda=written("conda", table.conda))
+    reader = PipReader(EnvRequest(conda=written("conda", table.conda)), definition.path.parent.parent)
     for wanted in written("pip", table.pip):
-        add_requirement(request, wanted)
+        reader.add_line(wanted)
     for wanted in written("constraints", table.constraints):
-        add_constraint(request, wanted)
+        reader.add_line(wanted, constraints=True)
     for file in written("pip-files", table.pip_files):
-        read_requirements_file(request, file.origin.file.parent / file.text, file.origin)
+        reader.read_file(file.origin.file.parent / file.text, file.origin)
     if isinstance(table, BakedEnv) and table.file:
         path = definition.locate(table.file, *at, "file")
-        read_environment_file(request, path, definition.origin(*at, "file"))
-    return request
+        used = {word for source in conda_sources(definition) for word in (source.name, source.url)}
+        for channel in read_environment_file(reader, path, definition.origin(*at, "file")):
+            if channel.text not in used:
+                reader.ignore(channel, "this channel is not used, unless you add it to conda in [sources]")
+    reader.finish()
+    return reader.request

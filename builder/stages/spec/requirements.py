@@ -1,92 +1,238 @@
-"""pip requirements, in a spec or in a requirements file."""
+"""What pip requirements mean for an env, wherever they were written."""
 
+import os
 import re
-from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.markers import Marker, UndefinedComparison, UndefinedEnvironmentName
+from packaging.utils import canonicalize_name
 
 from builder.adapters.files import read_text
 from builder.adapters.process import redact
-from builder.errors import InputError, Origin, shown
-from builder.model.definition import EnvRequest, Wanted
+from builder.errors import InputError, Origin, nearest, shown
+from builder.model.definition import MAX_NESTING, MAX_REQUIREMENTS, EnvRequest, Wanted
+from builder.model.platform import Platform
+from builder.progress import log
+from builder.stages.spec.folders import Folder, read_folder
+from builder.stages.spec.locations import Location, is_project, missing, parse_location
+from builder.stages.spec.pip_syntax import Line, logical_lines, parse_requirement, split_line
 
-_COMMENT = re.compile(r"(^|\s)#.*")
-_HASH = re.compile(r"\s+--hash[=\s]\s*\S+")
-_INCLUDE = re.compile(r"(?:(?P<constraints>-c|--constraint[=\s])|-r|--requirement[=\s])\s*(?P<path>.+)")
-_OPTION = re.compile(r"--[\w-]*|-.?")
 # The lock is always hashed, and always prefers wheels.
-_ALWAYS_ON = ("--require-hashes", "--prefer-binary")
+_ALWAYS_ON = ("--require-hashes", "--prefer-binary", "--hash")
+_INSTEAD = {
+    "--find-links": "if a package is only there, write it as NAME @ ADDRESS",
+    "--trusted-host": "for a private CA, set SSL_CERT_FILE",
+    "--pre": "to allow a pre-release, name one, as in jax>=0.5.0rc1",
+    "--no-binary": "a wheel is taken wherever there is one",
+    "--only-binary": "an sdist is taken only where there is no wheel",
+}
 
 
-def add_requirement(request: EnvRequest, wanted: Wanted) -> None:
-    _parse(wanted)
-    request.pip.append(wanted)
+class LimitError(InputError):
+    """Past a limit nothing more is read, even by an importer that would skip the line."""
 
 
-def add_constraint(request: EnvRequest, wanted: Wanted) -> None:
-    if _parse(wanted).extras:
-        remedy = "Remove them; a constraint only limits the version."
-        raise InputError(f"the constraint {wanted.text} has extras", remedy, wanted.origin)
-    request.constraints.append(wanted)
+class PipReader:
+    """Fills one env's request. The importers override `refuse`, `ignore` and `skip`, to list such lines."""
+
+    def __init__(self, request: EnvRequest, root: Path) -> None:
+        self.request = request
+        self.inherited: set[Wanted] = set()
+        """The requirements that come from a local folder."""
+        self.named_folders: list[Location] = []
+        self._root = root
+        self._reading: list[Path] = []
+        self._read: set[tuple[Path, bool]] = set()
+        self._folders: dict[str, Folder] = {}
+        self._expanded: set[tuple[str, str, str]] = set()
+        self._depth = 0
+
+    def refuse(self, line: Wanted, error: InputError) -> None:
+        raise error
+
+    def ignore(self, line: Wanted, reason: str) -> None:
+        log.warning("%s: %s", line.origin, reason)
+
+    def skip(self, line: Wanted) -> None:
+        """A line that says it is for another operating system."""
+
+    def read_file(self, path: Path, named_at: Origin | None, *, constraints: bool = False) -> None:
+        real = Path(os.path.realpath(path))
+        if real in self._reading:
+            cycle = " → ".join(map(shown, [*self._reading[self._reading.index(real) :], real]))
+            cause = f"{shown(path)} includes itself, in a cycle: {cycle}"
+            raise LimitError(cause, "Remove this line.", named_at)
+        if len(self._reading) > MAX_NESTING:
+            cause = f"-r and -c are nested more than {MAX_NESTING} files deep"
+            raise LimitError(cause, "Name the inner files in the spec.", named_at)
+        text = read_text(path, named_at)
+        self.request.files.append(path)
+        if (real, constraints) in self._read:
+            return
+        self._read.add((real, constraints))
+        self._reading.append(real)
+        for number, line in logical_lines(text):
+            if line.strip():
+                self.add_line(Wanted(line, Origin(path, number)), constraints=constraints)
+        self._reading.pop()
+
+    def add_line(self, line: Wanted, *, constraints: bool = False) -> None:
+        """A line of a requirements file, or an item of a pip list."""
+        self.check_count(line.origin)
+        try:
+            self._add_line(line, split_line(line), constraints)
+        except LimitError:
+            raise
+        except InputError as error:
+            self.refuse(line, error)
+
+    def check_count(self, origin: Origin) -> None:
+        request = self.request
+        if len(request.pip) + len(request.constraints) + len(request.conda) >= MAX_REQUIREMENTS:
+            cause = f"there are more than {MAX_REQUIREMENTS:,} requirements"
+            raise LimitError(cause, "Check that it is the right file, or split the image.", origin)
+
+    def finish(self) -> None:
+        """Settle what is named twice: a folder stands in for its release, and the user's address wins."""
+        pip = self.request.pip
+        while local := [wanted for wanted in pip if _name(wanted) in self._folders]:
+            pip[:] = [wanted for wanted in pip if _name(wanted) not in self._folders]
+            for wanted in local:
+                asked = parse_requirement(wanted)
+                self._expand(self._folders[_name(wanted)], asked.extras, str(asked.marker or ""), wanted)
+        placed = {_name(wanted) for wanted in pip if wanted not in self.inherited and "@" in wanted.text}
+        pip[:] = [w for w in pip if not (w in self.inherited and "@" in w.text and _name(w) in placed)]
+
+    def _add_line(self, line: Wanted, parts: Line, constraints: bool) -> None:
+        editable = next((value for name, value in parts.options if name == "--editable"), "")
+        if text := editable or parts.requirement:
+            wanted = Wanted(text, line.origin, _hashes(parts, line.origin))
+            self._add(wanted, constraint=constraints, editable=bool(editable))
+        for name, value in parts.options:
+            if name not in (*_ALWAYS_ON, "--editable"):
+                self._add_option(Wanted(f"{name} {value}".strip(), line.origin), name, value)
+
+    def _add_option(self, option: Wanted, name: str, value: str) -> None:
+        origin = option.origin
+        if name in ("--requirement", "--constraint"):
+            if "://" in value:
+                remedy = "Download the file, commit it, and name it by its path."
+                raise InputError(f"{redact(value)} could change without the lock noticing", remedy, origin)
+            self.read_file(origin.file.parent / value, origin, constraints=name == "--constraint")
+        elif name in ("--index-url", "--extra-index-url"):
+            if not value.startswith(("http://", "https://", "${")):
+                cause = f"{name} needs an http or https address"
+                raise InputError(cause, "For a local wheel, write its path as the requirement.", origin)
+            self.request.indexes.append(Wanted(value, origin))
+        elif name == "--no-index":
+            remedy = "Remove it. Write local wheels by their paths, and private indexes in [sources]."
+            raise InputError("cannot lock with --no-index: Ray comes from an index", remedy, origin)
+        else:
+            self.ignore(option, "; ".join(filter(None, [f"{name} is not used", _INSTEAD.get(name)])))
+
+    def _add(self, wanted: Wanted, *, constraint: bool = False, editable: bool = False) -> None:
+        # pip starts from the working directory, which is most often the project's.
+        location = parse_location(wanted, [wanted.origin.file.parent, self._root], editable=editable)
+        if location and constraint:
+            cause = f"the constraint {redact(wanted.text)} is a place, not a version"
+            raise InputError(cause, "Make it a requirement.", wanted.origin)
+        if location and isinstance(location.place, Path):
+            if not _can_hold(location.marker, wanted.origin):
+                return self.skip(wanted)
+            if is_project(location.place):
+                return self._add_folder(location, location.place, wanted)
+            if not os.path.isfile(location.place):
+                raise missing(wanted, location.place)
+            if not location.name:
+                cause = f"{shown(location.place)} is not named like a wheel or an sdist"
+                raise InputError(cause, "For a requirements file, put -r before it.", wanted.origin)
+            self.request.files.append(location.place)
+        wanted = replace(wanted, text=location.requirement()) if location else wanted
+        requirement = parse_requirement(wanted)
+        _can_hold(str(requirement.marker or ""), wanted.origin)
+        if constraint and requirement.extras:
+            remedy = "Remove them; a constraint only limits the version."
+            raise InputError(f"the constraint {wanted.text} has extras", remedy, wanted.origin)
+        (self.request.constraints if constraint else self.request.pip).append(wanted)
+        if self._depth:
+            self.inherited.add(wanted)
+
+    def _add_folder(self, location: Location, path: Path, wanted: Wanted) -> None:
+        known = next((folder for folder in self._folders.values() if folder.path == path), None)
+        folder = known or read_folder(path, wanted.origin)
+        if not known:
+            package = folder.package(wanted.origin)
+            if package.name in self._folders:
+                cause = f"{shown(path)} and {shown(self._folders[package.name].path)} are both {package.name}"
+                raise InputError(cause, "Remove one of them.", wanted.origin)
+            self._folders[package.name] = folder
+            self.request.folders.append(package)
+            self.request.files += folder.files
+        extras = {extra.strip() for extra in location.extras.strip("[]").split(",")} - {""}
+        self._expand(folder, extras, location.marker, wanted)
+        if not self._depth:
+            self.named_folders.append(location)
+
+    def _expand(self, folder: Folder, extras: set[str], marker: str, wanted: Wanted) -> None:
+        if self._depth > MAX_NESTING:
+            cause = f"local packages depend on each other more than {MAX_NESTING} deep"
+            raise LimitError(cause, "Name the inner ones in the spec.", wanted.origin)
+        for extra in ["", *sorted(map(canonicalize_name, extras))]:
+            if extra not in folder.dependencies:
+                remedy = nearest(extra, folder.dependencies.keys() - {""})
+                raise InputError(f"{folder.name} has no extra {extra}", remedy, wanted.origin)
+            if {(folder.name, extra, ""), (folder.name, extra, marker)} & self._expanded:
+                continue
+            self._expanded.add((folder.name, extra, marker))
+            self._depth += 1
+            try:
+                for dependency in folder.dependencies[extra]:
+                    self.check_count(dependency.origin)
+                    self._add(_under(marker, dependency))
+            finally:
+                self._depth -= 1
 
 
-def _parse(wanted: Wanted) -> Requirement:
-    text = redact(wanted.text)
-    if re.search(r"://|^\s*[./]|\.whl\s*$", text):
-        remedy = "Name a release on the index, or bring the code in with [[copy]]."
-        raise InputError(f"cannot lock a URL or path: {text!r}", remedy, wanted.origin)
+def _name(wanted: Wanted) -> str:
+    return canonicalize_name(re.split(r"[^\w.-]", wanted.text)[0])
+
+
+def _hashes(line: Line, origin: Origin) -> tuple[str, ...]:
+    given = [value.lower() for name, value in line.options if name == "--hash"]
+    if not all(re.fullmatch(r"sha(256:[0-9a-f]{64}|384:[0-9a-f]{96}|512:[0-9a-f]{128})", h) for h in given):
+        raise InputError("a --hash is damaged", "Write it as --hash=sha256: and 64 hex digits.", origin)
+    digests = tuple(value.removeprefix("sha256:") for value in given if value.startswith("sha256:"))
+    if given and not digests:
+        raise InputError("only sha256 hashes can be checked", "Add one; `pip hash FILE` prints it.", origin)
+    return digests
+
+
+def _under(marker: str, wanted: Wanted) -> Wanted:
+    """A folder's dependency counts only where the folder does."""
+    text, _, own = (part.strip() for part in wanted.text.partition(";"))
+    if not marker or own == marker:
+        return wanted
+    return replace(wanted, text=f"{text} ; ({own}) and ({marker})" if own else f"{text} ; {marker}")
+
+
+def applies_on_linux(wanted: Wanted) -> bool:
+    return _can_hold(str(parse_requirement(wanted).marker or ""), wanted.origin)
+
+
+def _can_hold(marker: str, origin: Origin) -> bool:
+    """Whether it is true in some image. Refuses one that cannot be evaluated."""
+    if not marker:
+        return True
+    linux = {"os_name": "posix", "sys_platform": "linux", "platform_system": "Linux"}
+    images = (
+        {"platform_machine": p.machine, "python_version": f"3.{n}", "python_full_version": f"3.{n}.9"}
+        for p, n in product(Platform, range(9, 16))
+    )
     try:
-        return Requirement(wanted.text)
-    except InvalidRequirement as error:
-        cause = f"{text!r} is not a requirement: {str(error).splitlines()[0]}"
-        raise InputError(cause, 'Write it as "name", "name==1.2" or "name>=1,<2".', wanted.origin) from None
-
-
-def read_requirements_file(
-    request: EnvRequest,
-    path: Path,
-    named_at: Origin,
-    *,
-    constraints: bool = False,
-    chain: tuple[Path, ...] = (),
-) -> None:
-    if path.resolve() in chain:
-        raise InputError(f"{shown(path)} includes itself", "Remove this line.", named_at)
-    for number, line in _logical_lines(read_text(path, named_at)):
-        wanted = Wanted(line, Origin(path, number))
-        add_line(request, wanted, constraints=constraints, chain=(*chain, path.resolve()))
-
-
-def add_line(
-    request: EnvRequest, line: Wanted, *, constraints: bool = False, chain: tuple[Path, ...] = ()
-) -> None:
-    """One line of a requirements file, or one item of an environment.yml's pip list."""
-    text = _HASH.sub("", _COMMENT.sub("", line.text)).strip()
-    if not text or text in _ALWAYS_ON:
-        return
-    if "\0" in text:
-        raise InputError("the file is not UTF-8 text", "Save it as UTF-8.", line.origin)
-    if include := _INCLUDE.fullmatch(text):
-        path = line.origin.file.parent / include["path"].strip("\"'")
-        limits = bool(include["constraints"])
-        read_requirements_file(request, path, line.origin, constraints=limits, chain=chain)
-    elif text.startswith("-"):
-        raise InputError(
-            f"cannot lock with pip's option {_OPTION.findall(text)[0]}",
-            "Remove the line. IMAGEBUILD_PIP_MIRROR chooses the index, and [torch] a build of torch.",
-            line.origin,
-        )
-    else:
-        (add_constraint if constraints else add_requirement)(request, Wanted(text, line.origin))
-
-
-def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Lines with their continuations joined, each with the number of its first."""
-    start, joined = 1, ""
-    for number, line in enumerate([*text.split("\n"), ""], 1):
-        continues = line.endswith("\\") and not line.lstrip().startswith("#")
-        joined += line[:-1] if continues else line
-        if not continues:
-            yield start, joined
-            start, joined = number + 1, ""
+        parsed = Marker(marker)
+        return any(parsed.evaluate(linux | image) for image in images)
+    except (ValueError, KeyError, RecursionError, UndefinedComparison, UndefinedEnvironmentName):
+        remedy = 'Write a marker like this: python_version >= "3.10"'
+        raise InputError(f"cannot evaluate the marker {marker[:200]}", remedy, origin) from None

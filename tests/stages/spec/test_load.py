@@ -1,31 +1,7 @@
-import codecs
-import json
-
-import jsonschema
 import pytest
 
 from builder.errors import InputError
-from builder.stages.spec.load import load_definition
-from builder.stages.starter import json_schema
-
-MINIMAL = 'python = "3.11"\n[ray]\nversion = "2.44.1"\n'
-
-
-@pytest.fixture
-def load(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def load(spec, **files):
-        for name, content in {"spec.toml": spec, **files}.items():
-            (tmp_path / name).parent.mkdir(exist_ok=True)
-            (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return load_definition(tmp_path / "spec.toml")
-
-    return load
-
-
-def placed(wanted):
-    return [(each.text, str(each.origin)) for each in wanted]
+from tests.stages.spec.samples import MINIMAL, SAVES, placed
 
 
 @pytest.mark.parametrize(
@@ -49,7 +25,7 @@ def placed(wanted):
         ('platforms = ["linux/riscv"]\n' + MINIMAL, "spec.toml:1: platforms cannot be", "linux/arm64"),
         (MINIMAL + '[envs."../x"]', "spec.toml:4: envs.../x: '../x' is not a safe env name", "letters"),
         (MINIMAL + "[envs.base]", "spec.toml:4: envs.base: the env name 'base' is reserved", "another"),
-        (MINIMAL + '[packages]\npip = [\n"a",\n"b=1"]', "spec.toml:7: 'b=1' is not a requirement", "name=="),
+        (MINIMAL + '[packages]\npip = [\n"a",\n"b=1"]', "spec.toml:7: 'b=1' is not a requirement", "b==1"),
         (MINIMAL + '[packages]\napt = ["git; id"]', "spec.toml:5: packages.apt", "one package"),
         (MINIMAL + '[packages]\npip-files = ["no.txt"]', "spec.toml:5: cannot read no.txt", "relative"),
         (MINIMAL + '[envs.a]\nfile = "no.yml"', "spec.toml:5: cannot read no.yml", "relative"),
@@ -85,74 +61,28 @@ def test_extends_merges_tables_appends_lists_and_keeps_each_items_place(load):
     ]
 
 
-@pytest.mark.parametrize(
-    "save",
-    [
-        str.encode,
-        lambda text: codecs.BOM_UTF8 + text.encode(),
-        lambda t: t.replace("\n", "\r\n").encode("utf-16"),
-    ],
-)
-def test_a_requirements_file_reads_the_same_however_it_was_saved(load, save):
-    text = "# café\nnumpy>=1 \\\n  --hash=sha256:00  # why\n-r more.txt\n-c limits.txt\n"
-    files = {"r.txt": save(text), "more.txt": "lz4", "limits.txt": "grpcio<2"}
-    env = load(MINIMAL + '[packages]\npip-files = ["r.txt"]', **files).envs["main"]
-    assert placed(env.pip) == [("numpy>=1", "r.txt:2"), ("lz4", "more.txt:1")]
-    assert placed(env.constraints) == [("grpcio<2", "limits.txt:1")]
+def test_extends_has_a_depth_limit(load):
+    chain = {f"{n}.toml": f'extends = "{n + 1}.toml"' for n in range(40)}
+    with pytest.raises(InputError, match="more than 32 files deep"):
+        load('extends = "0.toml"', **chain)
+
+
+@pytest.mark.parametrize("save", SAVES)
+def test_a_spec_reads_the_same_however_it_was_saved(load, save):
+    text = "# café\n" + MINIMAL + '[packages]\npip = ["six"]\n'
+    assert load(save(text)) == load(text)
 
 
 @pytest.mark.parametrize(
-    ("line", "message"),
+    ("data", "message"),
     [
-        ("-r r.txt", "includes itself"),
-        ("--index-url https://me:hunter2@pkgs.example.com", "option --index-url"),
-        ("-ihttps://me:hunter2@pkgs.example.com", "option -i"),
-        ("x @ https://me:hunter2@pkgs.example.com/x.whl", "URL or path"),
+        (b"\n# caf\xe9", "spec.toml:2: the file is not UTF-8"),
+        (MINIMAL.encode("utf-16-le"), "it holds NULs"),
+        (b"a = " + b"[" * 5000, "nested too deeply"),
+        (b"#" * 16_000_001, "larger than 16 MB"),
     ],
+    ids=["latin-1", "utf-16 without a BOM", "deep", "large"],
 )
-def test_a_line_that_cannot_be_locked_is_never_dropped(load, line, message):
-    with pytest.raises(InputError, match=f"r.txt:2: .*{message}") as raised:
-        load(MINIMAL + '[packages]\npip-files = ["r.txt"]', **{"r.txt": f"six\n{line}"})
-    assert "hunter2" not in str(raised.value)
-
-
-def test_an_environment_file_gives_conda_pip_and_variables_as_written(load):
-    text = """\
-dependencies:
-  - numpy=1.26
-  - sel(osx): lldb
-  - clang  # [osx]
-  - gdb  # [linux]
-  - pip:
-      - humanize  # why
-      - pywin32  # [win]
-variables:
-  V: 1.10
-  ON: yes
-"""
-    env = load(MINIMAL + '[envs.a]\nfile = "e.yml"', **{"e.yml": text}).envs["a"]
-    assert placed(env.conda) == [("numpy=1.26", "e.yml:2"), ("gdb", "e.yml:5")]
-    assert placed(env.pip) == [("humanize", "e.yml:7")]
-    assert env.variables == {"V": "1.10", "ON": "yes"}
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("dependencies:\n\t- a", "e.yml:2: broken YAML"),
-        ("name: a\ndependancies: []", "e.yml:2: unknown key"),
-        ("dependencies: numpy", "e.yml:1: dependencies must be a list"),
-        ("variables:\n  A B: 1", "e.yml:2: 'A B' is not a variable name"),
-        ("", "e.yml: the file is empty"),
-    ],
-)
-def test_a_broken_environment_file_is_named_with_its_line(load, text, message):
+def test_what_is_no_spec_at_all_is_refused(load, data, message):
     with pytest.raises(InputError, match=message):
-        load(MINIMAL + '[envs.a]\nfile = "e.yml"', **{"e.yml": text})
-
-
-def test_the_schema_takes_a_spec_and_rejects_a_misspelt_key():
-    schema = json.loads(json_schema())
-    jsonschema.validate({"python": "3.11", "copy": [{"from": "a", "to": "/a"}]}, schema)
-    with pytest.raises(jsonschema.ValidationError):
-        jsonschema.validate({"packages": {"pip_files": []}}, schema)
+        load(data)
