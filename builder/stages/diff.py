@@ -63,8 +63,8 @@ def changes_between(definition: Definition, old: Lock | None, new: Lock) -> list
         pin, holder = (now, new) if now else (was, old)
         assert pin and holder  # noqa: PT018
         env = part.partition(" ")[0] if part != "conda program" and " " in part else None
-        move, versions = _move(was, now), (was and was.version, now and now.version)
-        alarm = _alarm(was, now, same_wheels) if was and now and move is Move.REBUILT else None
+        move, versions = _move(was, now), (was.version if was else None, now.version if now else None)
+        alarm = hash_alarm(was, now, same_wheels) if was and now and move is Move.REBUILT else None
         why = _why(definition, holder, part, env, pin)
         found.append(PackageChange(name, *versions, move, _kind(pin), env, part, *why, alarm))
     return found
@@ -87,10 +87,10 @@ def _move(was: LockedFile | None, now: LockedFile | None) -> Move:
     return Move.DOWNGRADED if is_older(_kind(now), now.version, was.version) else Move.UPGRADED
 
 
-def _alarm(was: LockedFile, now: LockedFile, same_wheels: bool) -> str | None:
-    """conda numbers its rebuilds, and a base image's tag is meant to move."""
+def hash_alarm(was: LockedFile, now: LockedFile, same_wheels: bool = False) -> str | None:
+    """conda numbers its rebuilds, and a base image's tag and a git branch are meant to move."""
     hashes = f"{was.sha256[:12]} → {now.sha256[:12]}"
-    if _kind(now) is Kind.BASE:
+    if _kind(now) is Kind.BASE or getattr(was, "commit", None) != getattr(now, "commit", None):
         return None
     if was.filename == now.filename:
         return f"{now.filename} has another hash ({hashes})"
@@ -197,7 +197,7 @@ def _layers(project: Project, definition: Definition, lock: Lock) -> list[tuple[
         for stage in plan.stages
         for layer in cached_layers(project.cache, stage, Compression.GZIP) or ()
     }
-    layers = []
+    layers: list[tuple[Layer | None, object, int]] = []
     for name, stage in plan.layers.items():
         files = _files_in(name, stage, lock)
         # One stage makes every conda layer, so its key says nothing of each.

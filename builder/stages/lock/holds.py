@@ -1,7 +1,7 @@
 """Holds: the upgrades that `refresh` found to break an image, and a lock that does without them."""
 
 import json
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -38,7 +38,7 @@ class Unit(NamedTuple):
 SYSTEM = Unit(Kind.DEBIAN, "Debian")
 PROGRAM = Unit(Kind.CONDA, "the conda program")
 
-Pins = Mapping[tuple[str, str], LockedFile]
+Pins = dict[tuple[str, str], LockedFile]
 
 
 def holds_path(job: Job) -> Path:
@@ -67,7 +67,7 @@ def write_holds(path: Path, holds: Iterable[Hold]) -> None:
 def units(lock: Lock) -> dict[Unit, Pins]:
     """Each with its pins, by place and name."""
     base = [lock.base.manifest] if lock.base else []
-    found: dict[Unit, dict[tuple[str, str], LockedFile]] = {
+    found: dict[Unit, Pins] = {
         SYSTEM: {("", pin.name): pin for pin in [*base, *lock.debian.packages]},
         PROGRAM: {("", pin.name): pin for pin in [*lock.conda, lock.installer]},
     }

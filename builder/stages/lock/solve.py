@@ -32,7 +32,11 @@ def lock_image(
         return _report(definition, _checked(definition, old, path), old, path, written=False)
     if old:
         _warn_of_unknown(options.upgrade_packages, old, definition)
-    gone = gone_files(project, _not_cached(project, old)) if old and options.repair else []
+    gone = (
+        gone_files(project, _not_cached(project, old), definition=definition)
+        if old and options.repair
+        else []
+    )
     as_of = options.as_of or definition.spec.as_of
     if old and not (
         options.as_of or options.upgrade or options.upgrade_packages or stale_parts(definition, old)

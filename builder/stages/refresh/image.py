@@ -15,7 +15,7 @@ from builder.model.locking import LockOptions
 from builder.model.refreshing import Hold, Kind, Outcome, RefreshOptions, RefreshReport
 from builder.model.target import Target
 from builder.progress import log
-from builder.stages.diff import changes_between, pull_between
+from builder.stages.diff import changes_between, hash_alarm, pull_between
 from builder.stages.lock.holds import Unit, hold_back, holdable, holds_path, moves, read_holds
 from builder.stages.lock.image import ImageSolver
 from builder.stages.lock.job import Job
@@ -70,14 +70,13 @@ def refresh_image(project: Project, target: Target, options: RefreshOptions) -> 
 
 
 def _refuse_replaced_files(old: Lock, new: Lock) -> None:
-    hashes = {(file.source, file.file): file.sha256 for file in old.files()}
-    for file in new.files():
-        if file.source != Kind.BASE and hashes.get((file.source, file.file), file.sha256) != file.sha256:
-            raise RefusedError(
-                f"{file.source} now gives {file.filename} the hash {file.sha256},\n"
-                f"but the lock says {hashes[file.source, file.file]}",
-                f"Find out who replaced it. To accept it, run imagebuild lock --upgrade-package {file.name}",
-            )
+    """Before anything is built from them. Another file of the same version is only reported."""
+    before, after = old.pins(), new.pins()
+    for key in sorted(before.keys() & after.keys()):
+        was, now = before[key], after[key]
+        if was.sha256 != now.sha256 and (alarm := hash_alarm(was, now)):
+            accept = f"To accept it, run imagebuild lock --upgrade-package {now.name}"
+            raise RefusedError(f"on {now.source}, {alarm}", f"Find out who replaced it. {accept}")
 
 
 class _Search:

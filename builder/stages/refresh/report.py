@@ -1,5 +1,6 @@
 """A diff or a refresh in words: plain text for a terminal, Markdown for a pull request."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -169,7 +170,7 @@ def _table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 def _code(text: str) -> str:
     """A package's words stay words: in a code span they mention nobody, and link or close nothing."""
-    words = " ".join(text.replace("`", "'").replace("\\|", "|").split())
+    words = " ".join(re.sub(r"\\+\|", "|", text.replace("`", "'")).split())
     return f"`{words}`" if words else ""
 
 
