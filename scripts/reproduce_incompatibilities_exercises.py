@@ -1,9 +1,8 @@
-"""Small uses of Ray, run by the Python under test. Name some as arguments; they share one node.
+"""Small uses of Ray, run by the Python under test. Name some as arguments.
 
 reproduce_incompatibilities.py runs this inside namespaces of its own, which also end the node.
 """
 
-import functools
 import importlib
 import json
 import os
@@ -12,8 +11,6 @@ import subprocess
 import sys
 import time
 import urllib.request
-import zipfile
-from pathlib import Path
 
 NODE = "192.0.2.1"
 """An alias of the loopback device. Ray would swap 127.0.0.1 for an address of its own finding."""
@@ -24,7 +21,6 @@ def cli():
     subprocess.run(["ray", "--version"], check=True)
 
 
-@functools.cache
 def node():
     options = [f"--node-ip-address={NODE}", "--num-cpus=4", "--object-store-memory=200000000"]
     subprocess.run(["ray", "start", "--head", "--disable-usage-stats", *options], check=True)
@@ -32,40 +28,6 @@ def node():
     with urllib.request.urlopen(f"{DASHBOARD}/api/v0/nodes", timeout=20) as response:
         states = [node["state"] for node in json.load(response)["data"]["result"]["result"]]
     assert states == ["ALIVE"], states
-
-
-def task():
-    ray = _driver()
-    assert ray.get(ray.remote(lambda: 6 * 7).remote()) == 42
-
-
-def job():
-    node()
-    program = "import ray; print(ray.get(ray.remote(lambda: 6 * 7).remote()), 'done')"
-    command = ["ray", "job", "submit", "--address", DASHBOARD, "--", "python", "-c", program]
-    assert "42 done" in subprocess.check_output(command, text=True)
-
-
-def client():
-    node()
-    program = f"""
-import os, ray
-ray.init("ray://{NODE}:10001", runtime_env={{"env_vars": {{"ANSWER": "42"}}}})
-assert ray.get(ray.remote(lambda: os.environ["ANSWER"]).remote()) == "42"
-"""
-    subprocess.run([sys.executable, "-c", program], check=True)
-
-
-def runtime_pip():
-    wheel = Path("answer-1-py3-none-any.whl").resolve()
-    with zipfile.ZipFile(wheel, "w") as archive:
-        archive.writestr("answer.py", "VALUE = 42\n")
-        archive.writestr("answer-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: answer\nVersion: 1\n")
-        archive.writestr("answer-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
-        archive.writestr("answer-1.dist-info/RECORD", "")
-    ray = _driver()
-    answer = ray.remote(lambda: __import__("answer").VALUE).options(runtime_env={"pip": [str(wheel)]})
-    assert ray.get(answer.remote()) == 42
 
 
 def ingress():
@@ -90,15 +52,6 @@ def deployment_config():
     from ray.serve._private.config import DeploymentConfig
 
     DeploymentConfig.from_proto_bytes(DeploymentConfig().to_proto_bytes())
-
-
-def serve():
-    from ray import serve
-
-    _driver()
-    serve.run(ingress())
-    with urllib.request.urlopen("http://127.0.0.1:8000/double/21", timeout=20) as response:
-        assert json.load(response) == 42
 
 
 def import_serve():
@@ -127,32 +80,6 @@ def tensor_frame():
     from ray.air.util.data_batch_conversion import _cast_ndarray_columns_to_tensor_extension
 
     _cast_ndarray_columns_to_tensor_extension(pandas.DataFrame({"image": [numpy.zeros((2, 2))] * 2}))
-
-
-def data():
-    import ray.data
-
-    _driver()
-    doubled = ray.data.range(7).map_batches(lambda batch: 2 * batch, batch_format="pandas")
-    assert sum(row["id"] for row in doubled.take_all()) == 42
-
-
-def parquet():
-    import pyarrow.parquet
-    import ray.data
-
-    _driver()
-    pyarrow.parquet.write_table(pyarrow.table({"answer": [42]}), "answer.parquet")
-    assert ray.data.read_parquet(os.path.abspath("answer.parquet")).take_all() == [{"answer": 42}]
-
-
-@functools.cache
-def _driver():
-    import ray
-
-    node()
-    ray.init(f"{NODE}:6379", _node_ip_address=NODE)
-    return ray
 
 
 def _require_isolation():

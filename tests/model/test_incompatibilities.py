@@ -41,8 +41,8 @@ def test_a_reproduction_lies_inside_its_row(row):
 
 @each_row
 def test_a_reproduction_names_an_exercise(row):
-    exercises = runpy.run_path(str(ROOT / "scripts/reproduce_incompatibilities_exercises.py"))["EXERCISES"]
-    assert row.reproduction.exercise in exercises
+    exercises = runpy.run_path(str(ROOT / "scripts/reproduce_incompatibilities_exercises.py"))
+    assert callable(exercises[row.reproduction.exercise.replace("-", "_")])
 
 
 def test_ids_are_unique_and_start_with_the_package():
