@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 CONNECTIONS = 8
 _CHUNK_BYTES = 1 << 18
+_UNKNOWN_SIZE = 1 << 62
 
 Get = Callable[[Mapping[str, str]], requests.Response]
 """One attempt at a streamed GET with these headers."""
@@ -77,7 +78,7 @@ def download(
 ) -> int:
     """Returns the bytes received, which are none if another process was quicker."""
     path = _partial_path(cache, sha256)
-    get = get or (lambda headers: http.send("GET", url, headers=headers, stream=True))
+    get = get or _plain_get(url)
     with cache.exclusive(f"download-{path.name}"):
         if store.has(sha256):
             transfers.advance(size)
@@ -99,6 +100,20 @@ def download(
             raise WrongHashError(f"more than the {size} bytes expected" if partial.length > size else served)
         store.adopt(path, sha256)
     return partial.received
+
+
+def download_unknown(cache: Cache, url: str, progress: Step) -> tuple[str, int]:
+    """Into the cache, for a file whose source gives no hash. Returns its SHA-256 and size."""
+    with cache.scratch() as folder:
+        with (folder / "file").open("a+b") as file:
+            partial = _Partial(file, _UNKNOWN_SIZE, Transfers(progress))
+            partial.complete(url, _plain_get(url))
+        cache.files.adopt(folder / "file", partial.hash.hexdigest())
+    return partial.hash.hexdigest(), partial.length
+
+
+def _plain_get(url: str) -> Get:
+    return lambda headers: http.send("GET", url, headers=headers, stream=True)
 
 
 class _Partial:
@@ -142,7 +157,7 @@ class _Partial:
                 self.received += len(chunk)
                 self._count(chunk)
             framed = "Content-Length" in response.headers or response.raw.chunked
-        if self.length < self._size and not framed:
+        if self.length < self._size < _UNKNOWN_SIZE and not framed:
             raise http.TryAgainError("the connection was cut")
 
     def _count(self, chunk: bytes) -> None:

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 import requests
 import urllib3
 
+from builder.adapters.credentials import Login, ask_keyring, login_for, variable_for
 from builder.errors import InputError, SurroundingsError
 from builder.progress import log
 
@@ -31,6 +32,8 @@ _CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "PIP_C
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 _HARMLESS_VARIABLES = ("PATH", "HOME", "TMPDIR", "NETRC", "LD_LIBRARY_PATH", "SSL_CERT_DIR")
 
+_PROXY_LOGIN = "Check its address and login in http_proxy and https_proxy, as http://user:password@host:port."
+
 _per_thread = threading.local()
 
 
@@ -40,6 +43,20 @@ class TryAgainError(Exception):
     def __init__(self, reason: str, pause: float | None = None) -> None:
         super().__init__(reason)
         self.pause = pause
+
+
+class LoginError(SurroundingsError):
+    """A server wants a login, or refuses the one it got."""
+
+
+class _Session(requests.Session):
+    def rebuild_auth(self, prepared_request: requests.PreparedRequest, response: requests.Response) -> None:
+        """A redirect to another host gets that host's own login, or none."""
+        url = str(prepared_request.url)
+        if self.should_strip_auth(str(response.request.url), url):  # type: ignore[no-untyped-call]
+            prepared_request.headers.pop("Authorization", None)
+            if login := login_for(url):
+                login.sign(prepared_request)
 
 
 def shown_url(url: str) -> str:
@@ -62,11 +79,15 @@ def tool_environment() -> dict[str, str]:
     env = {name: os.environ[name] for name in _HARMLESS_VARIABLES if name in os.environ}
     for name in _PROXY_VARIABLES:
         # apt reads only the lower-case names.
-        if value := os.environ.get(name) or os.environ.get(name.upper()):
+        if value := _proxy_variable(name):
             env[name] = env[name.upper()] = value
     env |= dict.fromkeys((*_CA_VARIABLES, "CONDA_SSL_VERIFY", "MAMBA_SSL_VERIFY"), ca_bundle())
     no_config_files = {"PIP_CONFIG_FILE": os.devnull, "UV_NO_CONFIG": "1", "MAMBA_NO_RC": "true"}
     return env | no_config_files | {"LC_ALL": "C.UTF-8", "NO_COLOR": "1"}
+
+
+def _proxy_variable(name: str) -> str | None:
+    return os.environ.get(name) or os.environ.get(name.upper())
 
 
 def request(method: str, url: str, **options: Any) -> requests.Response:
@@ -77,13 +98,21 @@ def request(method: str, url: str, **options: Any) -> requests.Response:
 def send(method: str, url: str, **options: Any) -> requests.Response:
     """One attempt, for use inside `retrying`. Any status but 408, 429 and 5xx is the caller's to judge."""
     if not hasattr(_per_thread, "session"):
-        _per_thread.session = requests.Session()
+        _per_thread.session = _Session()
         _per_thread.session.headers["User-Agent"] = "imagebuild"
     session: requests.Session = _per_thread.session
-    if re.match(r"\w+://[^/]*@", url):
-        # Left to itself, requests would prefer .netrc to the address.
-        options.setdefault("auth", requests.utils.get_auth_from_url(url))
-    response = session.request(method, url, timeout=TIMEOUT_SECONDS, verify=ca_bundle(), **options)
+    options = {"timeout": TIMEOUT_SECONDS, "verify": ca_bundle()} | options
+
+    def signed(login: Login | None) -> requests.Response:
+        return session.request(method, url, auth=login.sign if login else None, **options)
+
+    if "auth" in options:
+        response = session.request(method, url, **options)
+    else:
+        response = signed(login := login_for(url))
+        if response.status_code == 401 and not (login and login.password) and ask_keyring(response.url):
+            response.close()
+            response = signed(login_for(url))
     if response.status_code in (408, 429) or response.status_code >= 500:
         response.close()
         raise TryAgainError(f"it answers {response.status_code} {response.reason}", _retry_after(response))
@@ -103,13 +132,18 @@ def expect_success(response: requests.Response) -> requests.Response:
     if response.ok:
         return response
     response.close()
-    remedy = {
-        401: "Put the login in ~/.netrc, or in the mirror's address.",
-        403: "Check the login in ~/.netrc or in the mirror's address, and what the proxy lets through.",
-        407: "Put the proxy's login in its address, in http_proxy and https_proxy.",
-    }.get(response.status_code, "Check the mirror's address; imagebuild doctor shows which is used.")
     cause = f"{shown_url(response.url)} answers {response.status_code} {response.reason}"
-    raise SurroundingsError(cause, remedy)
+    if response.status_code == 407:
+        raise SurroundingsError(f"the proxy wants a login, or refuses the one it got: {cause}", _PROXY_LOGIN)
+    if response.status_code not in (401, 403):
+        raise SurroundingsError(cause, "Check the mirror's address; imagebuild doctor shows which is used.")
+    also = " If a proxy is set, it may be the one that refuses." * any(
+        map(_proxy_variable, _PROXY_VARIABLES[:3])
+    )
+    if login := login_for(response.url):
+        raise LoginError(f"{cause} to the login from {login.place}", f"Correct that login.{also}")
+    remedy = f"Put its login in ~/.netrc, keyring, or {variable_for(response.url)} as user:password."
+    raise LoginError(f"{cause}, and there is no login for it", remedy + also)
 
 
 def retrying(url: str, attempt: Callable[[], T], *, headway: Callable[[], int] = lambda: 0) -> T:
@@ -142,7 +176,7 @@ def _judge(error: Exception) -> tuple[str, str, int]:
     if isinstance(error, ValueError):
         return "the address is malformed", "Write it in full, from https:// on.", 1
     if isinstance(error, requests.exceptions.ProxyError):
-        return "the proxy cannot be reached, or refuses", "Check http_proxy, https_proxy and no_proxy.", 2
+        return "the proxy cannot be reached, or refuses", _PROXY_LOGIN, 2
     for cause in _causes(error):
         if isinstance(cause, ssl.SSLCertVerificationError):
             remedy = "If a private CA signed it, point SSL_CERT_FILE at a bundle that holds that CA."

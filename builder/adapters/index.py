@@ -1,23 +1,21 @@
 """A pip index's simple API, in JSON or HTML."""
 
 from dataclasses import dataclass, field
-from datetime import datetime
-from urllib.parse import unquote, urlsplit
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import unquote, urljoin, urlsplit
 
+import requests
 from packaging.utils import canonicalize_name
-from pypi_simple import (
-    ACCEPT_JSON_PREFERRED,
-    DistributionPackage,
-    ProjectPage,
-    UnsupportedContentTypeError,
-    UnsupportedRepoVersionError,
-)
 
 from builder.adapters import http
 from builder.errors import SurroundingsError
 
+JSON_PAGE = "application/vnd.pypi.simple.v1+json"
+_ACCEPT = f"{JSON_PAGE}, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.01"
 
-@dataclass(frozen=True)
+
+@dataclass(slots=True)
 class IndexFile:
     filename: str
     url: str = field(repr=False)
@@ -27,33 +25,71 @@ class IndexFile:
     uploaded: datetime | None
     yanked: bool
     requires_python: str | None
+    has_metadata: bool = False
+    """Whether its METADATA can be had alone, at its address plus `.metadata`."""
 
 
-def project_files(index_url: str, name: str) -> list[IndexFile]:
-    """Every file of a project; none if the index does not know it."""
+def project_files(index_url: str, name: str, *, absent: tuple[int, ...] = (404, 410)) -> list[IndexFile]:
+    """Every file of a project; none if the index does not know it, which it says by a status in `absent`."""
     url = f"{index_url.rstrip('/')}/{canonicalize_name(name)}/"
-    response = http.request("GET", url, headers={"Accept": ACCEPT_JSON_PREFERRED})
-    if response.status_code in (404, 410):
+    response = http.request("GET", url, headers={"Accept": _ACCEPT})
+    if response.status_code in absent:
         return []
+    http.expect_success(response)
     try:
-        page = ProjectPage.from_response(http.expect_success(response), name)
-    except (ValueError, UnsupportedContentTypeError, UnsupportedRepoVersionError):
+        if response.headers.get("Content-Type", "").startswith(JSON_PAGE):
+            # Read directly: a page can list ten thousand files, and pypi_simple takes a second over those.
+            files = [_from_json(entry, response.url) for entry in response.json()["files"]]
+        else:
+            files = _from_html(response, name)
+    except (ValueError, LookupError, TypeError, AttributeError):
         cause = f"{http.shown_url(url)} is not a page of a pip index"
         raise SurroundingsError(cause, "Check the index's address, which often ends in /simple.") from None
-    return [_index_file(package, index_url) for package in page.packages]
-
-
-def _index_file(package: DistributionPackage, index_url: str) -> IndexFile:
-    index, link = urlsplit(index_url), urlsplit(package.url)
-    if (link.scheme, link.netloc) == (index.scheme, index.netloc.rpartition("@")[2]):
-        link = link._replace(netloc=index.netloc)
-    return IndexFile(
+    index = urlsplit(index_url)
+    own_host = f"{index.scheme}://{index.netloc.rpartition('@')[2]}/"
+    for file in files:
         # Some indexes put a folder, or %2B for a plus, in a link's text.
-        filename=unquote(package.filename.strip().rpartition("/")[2]),
-        url=link.geturl(),
-        sha256=package.digests.get("sha256", "").lower() or None,
-        size=package.size,
-        uploaded=package.upload_time,
-        yanked=package.is_yanked,
-        requires_python=package.requires_python,
+        file.filename = unquote(file.filename.strip().rpartition("/")[2])
+        if index.username and file.url.startswith(own_host):
+            file.url = f"{index.scheme}://{index.netloc}/{file.url.removeprefix(own_host)}"
+    return files
+
+
+def _from_json(entry: dict[str, Any], page: str) -> IndexFile:
+    url, time = entry["url"].partition("#")[0], entry.get("upload-time")
+    return IndexFile(
+        entry["filename"],
+        url if url.startswith(("https://", "http://")) else urljoin(page, url),
+        entry.get("hashes", {}).get("sha256", "").lower() or None,
+        entry.get("size"),
+        _with_zone(datetime.fromisoformat(time)) if time else None,
+        bool(entry.get("yanked")),
+        entry.get("requires-python"),
+        bool(entry.get("core-metadata")),
     )
+
+
+def _from_html(response: requests.Response, name: str) -> list[IndexFile]:
+    from pypi_simple import ProjectPage, UnsupportedRepoVersionError
+
+    try:
+        page = ProjectPage.from_response(response, name)
+    except UnsupportedRepoVersionError as error:
+        raise ValueError from error
+    return [
+        IndexFile(
+            package.filename,
+            package.url,
+            package.digests.get("sha256", "").lower() or None,
+            package.size,
+            package.upload_time,
+            package.is_yanked,
+            package.requires_python,
+            bool(package.has_metadata),
+        )
+        for package in page.packages
+    ]
+
+
+def _with_zone(time: datetime) -> datetime:
+    return time if time.tzinfo else time.replace(tzinfo=UTC)

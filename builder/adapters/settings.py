@@ -1,14 +1,19 @@
 """The user's own settings: `IMAGEBUILD_*` variables, then a config file."""
 
 import os
+import re
 import tomllib
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
 from builder.adapters.files import read_text
 from builder.errors import InputError, Origin, nearest
+
+_SOURCE = "IMAGEBUILD_SOURCE_"
 
 
 @dataclass(frozen=True)
@@ -19,6 +24,13 @@ class Settings:
     conda_mirror: str | None = field(default=None, repr=False)
     debian_mirror: str | None = field(default=None, repr=False)
     torch_mirror: str | None = field(default=None, repr=False)
+    ubuntu_mirror: str | None = field(default=None, repr=False)
+    sources: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The addresses of sources, by `source_variable` of their names."""
+
+
+def source_variable(name: str) -> str:
+    return _SOURCE + re.sub(r"\W", "_", name).upper()
 
 
 def config_path() -> Path:
@@ -26,14 +38,16 @@ def config_path() -> Path:
 
 
 def load_settings() -> Settings:
-    names = [setting.name for setting in fields(Settings)]
-    values = _read_config(config_path(), [name.replace("_", "-") for name in names])
+    names = [setting.name for setting in fields(Settings) if setting.name != "sources"]
+    values = _read_config(config_path(), ["sources", *(name.replace("_", "-") for name in names)])
+    sources = {source_variable(name): url for name, url in values.pop("sources", {}).items()}
+    sources |= {name: url for name, url in os.environ.items() if name.startswith(_SOURCE) and url}
     values |= {name: value for name in names if (value := os.environ.get(f"IMAGEBUILD_{name.upper()}"))}
     cache_dir = values.pop("cache_dir", None) or platformdirs.user_cache_dir("imagebuild")
-    return Settings(Path(cache_dir).expanduser().absolute(), **values)
+    return Settings(Path(cache_dir).expanduser().absolute(), **values, sources=sources)
 
 
-def _read_config(path: Path, known: list[str]) -> dict[str, str]:
+def _read_config(path: Path, known: list[str]) -> dict[str, Any]:
     try:
         values = tomllib.loads(read_text(path)) if path.exists() else {}
     except tomllib.TOMLDecodeError as error:
@@ -41,6 +55,10 @@ def _read_config(path: Path, known: list[str]) -> dict[str, str]:
     for key, value in values.items():
         if key not in known:
             raise InputError(f"unknown setting {key}", nearest(key, known), Origin(path))
-        if not isinstance(value, str):
+        if key == "sources":
+            if not (isinstance(value, dict) and all(isinstance(url, str) for url in value.values())):
+                remedy = 'Write [sources], and below it name = "address" for each.'
+                raise InputError("sources must be a table of addresses", remedy, Origin(path))
+        elif not isinstance(value, str):
             raise InputError(f"{key} must be text", "Write it in quotes.", Origin(path))
     return {key.replace("-", "_"): value for key, value in values.items()}

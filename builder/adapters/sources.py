@@ -1,13 +1,15 @@
 """Where each source that a lock names is to be found from this machine.
 
-No address is written here: it comes from the user's settings, from the settings of the source's own
-client, or from that client's default. Addresses have no slash at the end, and may hold a login.
+No address is written here: it comes from the user's settings, from the spec, from the settings of the
+source's own client, or from that client's default. Addresses have no slash at the end, and may hold a login.
 """
 
 import configparser
 import os
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from threading import Lock
@@ -18,35 +20,74 @@ from pydantic import BaseModel, ValidationError
 
 from builder.adapters import sources_debian as debian
 from builder.adapters.cache import Cache
-from builder.adapters.http import tool_environment
+from builder.adapters.http import LoginError, tool_environment
+from builder.adapters.index import IndexFile, project_files
 from builder.adapters.process import run
-from builder.adapters.settings import Settings
+from builder.adapters.settings import Settings, source_variable
 from builder.errors import InputError, Origin, SurroundingsError
-
-PYPI = "pypi"
-TORCH_PREFIX = "pytorch-"
+from builder.model.definition import Definition
+from builder.model.sources import CONDA_FORGE, TORCH_PREFIX, Source, conda_sources, pip_sources
+from builder.model.sources import PYPI as PYPI
 
 _RELOCK = "Run imagebuild lock --upgrade"
 
 
+@contextmanager
+def naming(source: str) -> Iterator[None]:
+    """Say which source it was that refused a login."""
+    try:
+        yield
+    except LoginError as error:
+        raise SurroundingsError(f"the source {source} refuses access: {error.cause}", error.remedy) from None
+
+
+def expanded(address: str, origin: Origin) -> str:
+    """With each `${NAME}` replaced from the environment, as pip does in a requirements file."""
+
+    def value(found: re.Match[str]) -> str:
+        if not os.environ.get(found[1]):
+            raise InputError(f"this address needs the variable {found[1]}", "Set it.", origin)
+        return os.environ[found[1]]
+
+    return re.sub(r"\$\{([A-Z0-9_]+)\}", value, address)
+
+
 class Sources:
-    def __init__(self, settings: Settings, cache: Cache) -> None:
+    def __init__(self, settings: Settings, cache: Cache, definition: Definition | None = None) -> None:
         self._settings, self._cache = settings, cache
+        self.indexes = {source.name: source for source in pip_sources(definition)} if definition else {}
+        self.channels = {source.name: source for source in conda_sources(definition)} if definition else {}
         # Downloads ask from many threads, and an answer may take a container.
         self._asking = Lock()
 
     def pip_index(self, source: str) -> str:
-        """The simple index of `pypi`, or of one of PyTorch's builds, such as `pytorch-cu128`."""
+        """The simple index of `pypi`, of a build of torch, such as `pytorch-cu128`, or of the spec's."""
+        named, is_torch = self.indexes.get(source), source.startswith(TORCH_PREFIX)
+        mirrored = self._settings.pip_mirror if source == PYPI else is_torch and self._settings.torch_mirror
+        if address := self._chosen(source, None if mirrored else named):
+            return address
         if source == PYPI:
             return self._pypi.rstrip("/")
-        if source.startswith(TORCH_PREFIX):
+        if is_torch:
             return f"{self._torch.rstrip('/')}/{source.removeprefix(TORCH_PREFIX)}"
+        if named:
+            remedy = f"Give it a url, or set {source_variable(source)}."
+            raise InputError(f"the source {source} has no address", remedy, named.origin)
         raise InputError(f"the lock names an unknown pip source, {source}", _RELOCK)
+
+    def pip_files(self, source: str, name: str) -> list[IndexFile]:
+        # PyTorch's index is a storage bucket, which answers 403 for what it lacks.
+        absent = (403, 404, 410) if source.startswith(TORCH_PREFIX) else (404, 410)
+        with naming(source):
+            return project_files(self.pip_index(source), name, absent=absent)
 
     def conda_channel(self, source: str) -> str:
         """A mirror serves each channel under its name, as conda's `channel_alias` does."""
+        mirrored = source == CONDA_FORGE and self._settings.conda_mirror
+        if address := self._chosen(source, None if mirrored else self.channels.get(source)):
+            return address
         if base := self._settings.conda_mirror:
-            return f"{base.rstrip('/').removesuffix(f'/{source}')}/{source}"
+            return f"{base.rstrip('/').removesuffix(f'/{source}').removesuffix(f'/{CONDA_FORGE}')}/{source}"
         if mirrors := self._condarc.get("mirrored_channels", {}).get(source):
             return str(mirrors[0]).rstrip("/")
         if base := self._condarc.get("custom_channels", {}).get(source) or self._condarc.get("channel_alias"):
@@ -54,6 +95,12 @@ class Sources:
         from rattler import Channel
 
         return Channel(source).base_url.rstrip("/")
+
+    def _chosen(self, name: str, written: Source | None) -> str | None:
+        """The user's settings go before the spec."""
+        if address := self._settings.sources.get(source_variable(name)):
+            return address.rstrip("/")
+        return expanded(written.url, written.origin).rstrip("/") if written and written.url else None
 
     def debian_archive(self, source: str) -> str:
         with self._asking:

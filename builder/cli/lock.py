@@ -43,7 +43,7 @@ def lock(
 
     with command(context, as_json, verbose) as project:
         if check and (upgrade or upgrade_packages or as_of or repair):
-            cause = "--check changes nothing, so it cannot go with --upgrade, --upgrade-package, --as-of or --repair"
+            cause = "--check changes nothing, so it cannot go with an upgrade, --as-of or --repair"
             raise InputError(cause, "Leave one of them out.")
         day = as_of.date() if as_of else None
         options = LockOptions(upgrade, upgrade_packages or (), day, resolver, repair, check)

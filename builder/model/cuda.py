@@ -98,11 +98,16 @@ def env_facts(name: str, env: LockedEnv) -> CudaFacts | None:
     from_conda = (package.version for package in env.conda if package.name in CONDA_RUNTIMES)
     if not (version := cuda_of_wheels(versions) or next(from_conda, None)):
         return None
+    return facts_of(name, versions, version)
+
+
+def facts_of(env: str, versions: Mapping[str, str], version: str) -> CudaFacts:
+    """For an env that holds these Python distributions and this version of CUDA."""
     cuda = _pair(version)
     framework = next((name for name in FRAMEWORKS if name in versions), None)
     toolkit = TOOLKITS.get(cuda[0])
     return CudaFacts(
-        env=name,
+        env=env,
         framework=framework,
         framework_version=versions[framework] if framework else None,
         version=f"{cuda[0]}.{cuda[1]}",

@@ -59,6 +59,8 @@ class PipPackage(LockedFile):
     """For an sdist, all that its build environment holds."""
     compiles: bool = False
     """Whether an sdist needs Debian's `build` group."""
+    commit: Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")] | None = None
+    """For a git requirement, what its sdist is made from."""
 
     @property
     def is_sdist(self) -> bool:
@@ -97,6 +99,11 @@ class LockedBase(Record):
     manifest: LockedFile
     config: LockedFile
     layers: tuple[LockedFile, ...]
+    distribution: Literal["debian", "ubuntu"]
+    release: Word
+    glibc: Word
+    variables: dict[Literal["PATH", "LD_LIBRARY_PATH", "NVIDIA_VISIBLE_DEVICES"], str] = {}
+    """Those of its variables that the image's own are combined with."""
 
 
 class Lock(Record):

@@ -2,11 +2,11 @@
 
 import re
 from datetime import date
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, Strict
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, Strict, model_validator
 from pydantic_core import PydanticCustomError
 
 from builder.model.layout import HOME, MAIN
@@ -53,6 +53,24 @@ def _address(value: str) -> str:
     return value
 
 
+def _source_address(value: str) -> str:
+    if re.match(r"[^/]*(//)?[^/]*@", value):
+        raise _refuse(
+            "this address holds a user name or password, which does not belong in a spec",
+            "Leave it out here, and put the login in ~/.netrc, keyring or IMAGEBUILD_LOGIN_<HOST>.",
+        )
+    _address(value.replace("@", "%40"))
+    return value
+
+
+def _not_ours(name: str) -> str:
+    if re.fullmatch(
+        r"base|file|(debian|ubuntu)(-security)?|(pytorch|index|url|git)-(cpu|cu\d+|[0-9a-f]{10})", name
+    ):
+        raise _refuse(f"the source name {name!r} is reserved", "Choose another name.")
+    return name
+
+
 def version_range(text: str) -> SpecifierSet:
     """ "2.44.1" is exact, "2.44" is any 2.44.x, and ">=2.50" is what it says."""
     text = text.strip()
@@ -86,6 +104,19 @@ EnvName = Annotated[
     _matching(SAFE_NAME, "a safe env name", "Use up to 64 letters, digits, '.', '_' and '-'."),
     AfterValidator(_unreserved),
 ]
+SourceAddress = Annotated[str, AfterValidator(_source_address)]
+SourceName = Annotated[
+    str,
+    _matching(
+        r"[a-z0-9][a-z0-9_.-]{0,63}",
+        "a source name",
+        'Use up to 64 lower-case letters, digits and hyphens. An address goes in { name = "…", url = "…" }.',
+    ),
+    AfterValidator(_not_ours),
+]
+NamePattern = Annotated[
+    str, _matching(r"[A-Za-z0-9._*?-]+", "a name or a pattern", 'Write "acme" or "acme-*".')
+]
 VariableName = Annotated[str, _matching(VARIABLE_NAME, "a variable name", "Use letters, digits and '_'.")]
 AptPackage = Annotated[
     str,
@@ -117,6 +148,12 @@ class Base(Table):
     image: Text | None = None
     """In place of `debian`: a Debian or Ubuntu image, which is locked by digest."""
 
+    @model_validator(mode="after")
+    def _one_of_the_two(self) -> Self:
+        if self.image is not None and "debian" in self.model_fields_set:
+            raise _refuse("debian and image are both set", "Keep one of the two.")
+        return self
+
 
 class Ray(Table):
     version: VersionRange
@@ -142,7 +179,7 @@ class Environment(Table):
     constraints: list[str] = []
     """Limits on versions, which install nothing."""
     conda: list[str] = []
-    """conda-forge packages."""
+    """conda packages."""
 
 
 class Packages(Environment):
@@ -153,6 +190,35 @@ class Packages(Environment):
 class BakedEnv(Environment):
     file: Text | None = None
     """A conda environment.yml; its pip list and its variables count too."""
+
+
+class PipIndex(Table):
+    name: SourceName
+    """What the lock calls it."""
+    url: SourceAddress | None = None
+    """Its simple API. The user's settings may give the address instead, or override it."""
+    packages: list[NamePattern] = []
+    """Names, such as "acme-*", that come only from here. With none, it is asked for each name before PyPI."""
+
+
+class CondaChannel(Table):
+    name: SourceName
+    """What the lock and `channel::package` call it."""
+    url: SourceAddress | None = None
+    """Its address, unless conda would find it by name. The user's settings may override it."""
+
+
+def _named(channel: object) -> object:
+    return {"name": channel} if isinstance(channel, str) else channel
+
+
+class Sources(Table):
+    pip: list[PipIndex] = []
+    """Indexes besides PyPI."""
+    conda: list[
+        Annotated[CondaChannel, BeforeValidator(_named, json_schema_input_type=CondaChannel | str)]
+    ] = []
+    """Channels, each a name or a table. The first that has a package wins; conda-forge is implied."""
 
 
 class Runtime(Table):
@@ -206,6 +272,8 @@ class Spec(Table):
     """The main environment, whose `python` and `ray` are on PATH."""
     envs: dict[EnvName, BakedEnv] = {}
     """Baked conda envs, for `runtime_env={"conda": NAME}`."""
+    sources: Sources = Field(default_factory=Sources)
+    """Where packages come from at lock and fetch time."""
     runtime: Runtime = Field(default_factory=Runtime)
     """What the running cluster gets."""
     copy_: list[Copy] = []

@@ -1,6 +1,7 @@
 """The conda side of a lock: a trial finds which pins can stay, then conda-lock solves the rest."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 from rattler import MatchSpec, RepoDataRecord
@@ -8,7 +9,7 @@ from rattler import MatchSpec, RepoDataRecord
 from builder.errors import InputError
 from builder.model.lock import CondaPackage
 from builder.stages.lock.conda_archive import with_provides
-from builder.stages.lock.conda_channel import CHANNEL, Channel, hash_of, match_spec, name_in, pin_of
+from builder.stages.lock.conda_channel import Channels, hash_of, name_in
 from builder.stages.lock.conda_lock import run_conda_lock
 from builder.stages.lock.demands import ConflictError, Demand
 from builder.stages.lock.job import Job
@@ -40,8 +41,8 @@ class CondaSolver:
         self._job = job
 
     @cached_property
-    def channel(self) -> Channel:
-        return Channel(self._job)
+    def channels(self) -> Channels:
+        return Channels(self._job)
 
     def solve_env(
         self,
@@ -52,22 +53,22 @@ class CondaSolver:
     ) -> tuple[CondaPackage, ...]:
         """`limits` and `wishes` are pip requirements on whatever conda installs; a wish gives way."""
         # Most packages have one name in both worlds. The others show theirs once they are opened.
-        rules = {limit: self._rule(limit.name, limit) for limit in [*limits, *wishes] if self._binds(limit)}
+        bounds = {limit: limit.name for limit in [*limits, *wishes] if limit.requirement.specifier}
         wishes = list(wishes)
         while True:
             try:
-                packages = with_provides(self._job, self.solve(specs, prefer, rules))
+                packages = with_provides(self._job, self.solve(specs, prefer, bounds))
             except ConflictError as conflict:
                 if not (given_up := [wish for wish in wishes if wish in conflict.demands]):
                     raise
                 wishes.remove(given_up[0])
-                del rules[given_up[0]]
+                del bounds[given_up[0]]
                 continue
             if not (broken := list(broken_limits(packages, [*limits, *wishes]))):
                 return tuple(packages)
             for package, limit in broken:
-                if limit not in rules or name_in(rules[limit]) != package.name:
-                    rules[limit] = self._rule(package.name, limit)
+                if bounds[limit] != package.name:
+                    bounds[limit] = package.name
                 elif limit in wishes:
                     wishes.remove(limit)
                 else:
@@ -88,38 +89,53 @@ class CondaSolver:
             return self.solve(specs, [*main, *prefer], {})
 
     def solve(
-        self, specs: Sequence[Demand], prefer: Sequence[CondaPackage], rules: Rules
+        self, specs: Sequence[Demand], prefer: Sequence[CondaPackage], bounds: Mapping[Demand, str]
     ) -> list[CondaPackage]:
-        """Of two preferred pins for one package, the later counts."""
-        job, asked = self._job, {demand: match_spec(demand) for demand in specs}
+        """Of two preferred pins for one package, the later counts. `bounds` gives each limit's conda name."""
+        job, channels = self._job, self.channels
+        asked = {demand: channels.match_spec(demand) for demand in specs}
         preferred = {package.name: package.sha256 for package in prefer}
         keepable = [r for r in self._candidates(preferred) if hash_of(r) == preferred[r.name.normalized]]
-        chosen = self.channel.trial(list(asked.values()), list(rules.values()), keepable)
-        if isinstance(chosen, str):
-            raise self._explain(asked, rules)
-        kept = {r.name.normalized: r for r in chosen if hash_of(r) in set(map(hash_of, keepable))}
-        if len(kept) < len(chosen):
-            tests = [(name_in(spec), spec) for spec in [*asked.values(), *rules.values()]]
+        limits = defaultdict(list)
+        for limit, name in bounds.items():
+            limits[name].append(limit)
+
+        def broken(record: RepoDataRecord) -> list[Demand]:
+            unmet = [d for d in limits.get(record.name.normalized, ()) if not d.admits(str(record.version))]
+            # conda's tzdata, for one, is no Python package.
+            return unmet if unmet and "python" in map(name_in, record.depends) else []
+
+        # Reading a package's records is slow, so a limit becomes a rule only once an answer breaks it.
+        rules: Rules = {}
+        while True:
+            chosen = channels.trial(list(asked.values()), list(rules.values()), keepable)
+            if isinstance(chosen, str):
+                raise self._explain(asked, rules)
+            if not (unmet := [limit for record in chosen for limit in broken(record) if limit not in rules]):
+                break
+            rules |= {limit: self._rule(bounds[limit], limit) for limit in unmet}
+        hashes = set(map(hash_of, keepable))
+        kept = [record for record in chosen if hash_of(record) in hashes]
+        if moving := {r.name.normalized: r.channel for r in chosen if hash_of(r) not in hashes}:
+            tests = defaultdict(list)
+            for spec in asked.values():
+                tests[name_in(spec)].append(spec)
             candidates = [
                 record
-                for record in self._candidates({r.name.normalized for r in chosen} - kept.keys())
-                if all(spec.matches(record) for name, spec in tests if name == record.name.normalized)
+                for record in self._candidates(moving)
+                if record.channel == moving[name := record.name.normalized]
+                and all(spec.matches(record) for spec in tests[name])
+                and not broken(record)
             ]
-            chosen = run_conda_lock(job, self.channel, list(asked.values()), [*kept.values(), *candidates])
-        return sorted(map(pin_of, chosen), key=lambda package: package.name)
+            chosen = run_conda_lock(job, channels, list(asked.values()), [*kept, *candidates])
+        return sorted(map(channels.pin_of, chosen), key=lambda package: package.name)
 
     def _candidates(self, names: Iterable[str]) -> list[RepoDataRecord]:
-        job, records = self._job, self.channel.records(names)
-        return [r for r in records if job.in_time(r.timestamp) and hash_of(r) not in job.gone]
-
-    def _binds(self, limit: Demand) -> bool:
-        """Whether conda has a Python package of that name; its tzdata, for one, is something else."""
-        records = self.channel.records([limit.name]) if limit.requirement.specifier else []
-        return any(name_in(need) == "python" for record in records[-1:] for need in record.depends)
+        return [r for r in self.channels.records(names) if self._job.offers(hash_of(r), r.timestamp)]
 
     def _rule(self, name: str, limit: Demand) -> MatchSpec:
         """The two worlds spell ranges differently, so the admitted versions are listed."""
-        versions = {str(record.version) for record in self.channel.records([name])}
+        versions = {str(record.version) for record in self.channels.records([name])}
         admitted = "|".join(f"=={version}" for version in sorted(versions) if limit.admits(version))
         return MatchSpec(f"{name} {admitted or '<0a0'}")
 
@@ -135,11 +151,11 @@ class CondaSolver:
                     if records
                     else "Check the name, or take it with pip."
                 )
-                return InputError(f"{CHANNEL} has no {demand.text} {where}", remedy, demand.origin)
+                return InputError(f"{self.channels} has no {demand.text} {where}", remedy, demand.origin)
 
         def trial(demands: Sequence[Demand]) -> list[RepoDataRecord] | str:
             specs, limits = ([group[d] for d in demands if d in group] for group in (asked, rules))
-            return self.channel.trial(specs, limits, [])
+            return self.channels.trial(specs, limits, [])
 
         # Leave out each demand that the conflict survives without.
         core = [*asked, *rules]
@@ -147,4 +163,4 @@ class CondaSolver:
             if isinstance(trial(rest := [other for other in core if other != demand]), str):
                 core = rest
         lines = [line[:160] for line in str(trial(core)).splitlines()]
-        return ConflictError(core, "\n".join([f"{CHANNEL} {where}:", *lines[:12]]))
+        return ConflictError(core, "\n".join([f"{self.channels} {where}:", *lines[:12]]))

@@ -10,7 +10,6 @@ from packaging.utils import canonicalize_name
 from rattler.package_streaming import PackageArchive
 
 from builder.model.lock import CondaPackage
-from builder.stages.fetch import fetch_files
 from builder.stages.lock.job import Job
 
 _METADATA = re.compile(
@@ -28,17 +27,10 @@ def distributions(job: Job, packages: Sequence[CondaPackage]) -> dict[str, dict[
     """For each package, the `name==version` of its Python distributions, with their requirements."""
     cache = job.project.cache
     unread = [p for p in packages if cache.read_record("conda-distributions", p.sha256) is None]
-    fetch_files(job.project, unread)
+    job.fetch(*unread)
     for package in unread:
-        cache.write_record("conda-distributions", package.sha256, asyncio.run(_read(archive(job, package))))
+        cache.write_record("conda-distributions", package.sha256, asyncio.run(_read(job.named(package))))
     return {package.name: cache.read_record("conda-distributions", package.sha256) for package in packages}
-
-
-def archive(job: Job, package: CondaPackage) -> Path:
-    """A fetched package under its own name, by which rattler tells its format."""
-    link = job.folder() / package.filename
-    link.symlink_to(job.project.cache.files.path(package.sha256))
-    return link
 
 
 async def _read(path: Path) -> dict[str, list[str]]:

@@ -15,18 +15,18 @@ from builder.adapters.http import tool_environment
 from builder.adapters.process import run
 from builder.errors import SurroundingsError
 from builder.progress import log
-from builder.stages.lock.conda_channel import Channel, name_in
+from builder.stages.lock.conda_channel import Channels, name_in
 from builder.stages.lock.job import Job
 from builder.stages.lock.micromamba import local_micromamba
 
 
 def run_conda_lock(
-    job: Job, channel: Channel, specs: Sequence[MatchSpec], candidates: Sequence[RepoDataRecord]
+    job: Job, channels: Channels, specs: Sequence[MatchSpec], candidates: Sequence[RepoDataRecord]
 ) -> list[RepoDataRecord]:
     folder, subdir = job.folder(), job.platform.conda_subdir
     for part in (subdir, "noarch"):
         _write_index(folder / "channel" / part, [record for record in candidates if record.subdir == part])
-    virtual = {name: " ".join(value) for name, value in channel.virtual_packages.items()}
+    virtual = {name: " ".join(value) for name, value in channels.virtual_packages.items()}
     # The candidates meet the specs already, so names are enough.
     environment = {
         "channels": [(folder / "channel").as_uri()],
@@ -39,7 +39,7 @@ def run_conda_lock(
     arguments = [
         *("--file=environment.yml", "--virtual-package-spec=virtual-packages.yml", "--kind=explicit"),
         f"--platform={subdir}",
-        f"--conda={local_micromamba(job, channel)}",
+        f"--conda={local_micromamba(job, channels)}",
         f"--pypi_to_conda_lookup_file={(folder / 'mapping.json').as_uri()}",
     ]
     private = dict.fromkeys(("HOME", "TMPDIR", "MAMBA_ROOT_PREFIX"), str(folder))

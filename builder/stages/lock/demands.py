@@ -1,7 +1,7 @@
 """What a solver is asked for, each with its reason, so that a conflict can say who asked."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,6 +9,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from builder.errors import Origin, RefusedError
+from builder.model.sources import Direct
 
 
 @dataclass(frozen=True)
@@ -20,10 +21,12 @@ class Demand:
     """Where the user wrote it, or why imagebuild adds it."""
     remedy: str | None = None
     """How to be rid of one that imagebuild adds."""
+    hashes: tuple[str, ...] = ()
+    """If there are any, the locked file must have one of them."""
 
     @cached_property
     def name(self) -> str:
-        return canonicalize_name(re.split(r"[^\w.-]", self.text.rpartition("::")[2].strip())[0])
+        return canonicalize_name(re.split(r"[^\w.-]", re.sub(r"^[^@;\s]*::", "", self.text.strip()))[0])
 
     @cached_property
     def requirement(self) -> Requirement:
@@ -33,11 +36,15 @@ class Demand:
     def origin(self) -> Origin | None:
         return self.reason if isinstance(self.reason, Origin) else None
 
+    @cached_property
+    def direct(self) -> Direct | None:
+        return Direct.of(self.text, self.origin) if self.origin else None
+
     def admits(self, version: str) -> bool:
         return self.requirement.specifier.contains(version, prereleases=True)
 
     def __str__(self) -> str:
-        return f"{self.text} ({self.reason})"
+        return f"{re.sub(r'(?<=://)[^/]*@|[?][^ ]*', '', self.text)} ({self.reason})"
 
 
 class ConflictError(RefusedError):
@@ -54,3 +61,13 @@ def mentioned(demands: Iterable[Demand], explanation: str) -> list[Demand]:
     """Those whose package a solver's explanation names."""
     words = {canonicalize_name(word) for word in re.findall(r"\w(?:[\w.-]*\w)?", explanation)}
     return [demand for demand in demands if demand.name in words]
+
+
+def bringing(
+    demands: Sequence[Demand], needs: Mapping[str, Sequence[str]], ends: Iterable[str]
+) -> list[Demand]:
+    """Those that lead, by `needs`, to one of the packages in `ends`."""
+    reached = set(ends)
+    while users := {name for name, needed in needs.items() if reached.intersection(needed)} - reached:
+        reached |= users
+    return [demand for demand in demands if demand.name in reached]

@@ -2,23 +2,26 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from builder.errors import InputError, nearest
 from builder.model.incompatibilities import Incompatibility
-from builder.model.lock import CondaPackage, LockedEnv
+from builder.model.lock import CondaPackage, LockedEnv, PipPackage
+from builder.model.sources import is_direct
 from builder.progress import log
 from builder.stages.lock.conda import CondaSolver, broken_limits, python_of
 from builder.stages.lock.conda_archive import distributions
-from builder.stages.lock.demands import Demand
+from builder.stages.lock.cuda import refuse_two_cudas, same_major, tell_kept, tell_move
+from builder.stages.lock.demands import ConflictError, Demand, bringing
+from builder.stages.lock.direct import direct_pin
 from builder.stages.lock.job import Job
 from builder.stages.lock.pip import PipSolver
 from builder.stages.lock.ray import COMMON_EXTRAS, avoidance, tell_steering
 from builder.stages.lock.resolvers import Answer, Installed, Question
-from builder.stages.lock.torch import TorchBuild
+from builder.stages.lock.torch import TorchBuild, matching_audio
 
 NOTHING = LockedEnv(conda=(), pip=())
 # conda installs these only for pip's sake, so a pip package may ask for other versions of them.
@@ -53,7 +56,9 @@ class EnvSolver:
         self._pips: dict[str, PipSolver] = {}
 
     def pip(self, python: str) -> PipSolver:
-        return self._pips.setdefault(python, PipSolver(self._job, python))
+        if python not in self._pips:
+            self._pips[python] = PipSolver(self._job, python)
+        return self._pips[python]
 
     def solve_conda(
         self, problem: EnvProblem, found: Sequence[CondaPackage] = (), wishes: Sequence[Demand] = ()
@@ -77,7 +82,8 @@ class EnvSolver:
 
     def solve(self, problem: EnvProblem, found: Sequence[CondaPackage] = ()) -> LockedEnv:
         conda = self.solve_conda(problem, found)
-        answer = self._solve_pip(problem, conda, movable=_PIP_TOOLING)
+        _refuse_taken(problem, conda)
+        question, answer = self._solve_pip(problem, conda, movable=_PIP_TOOLING)
         if wishes := [
             Demand(
                 f"{name}{'<=' if Version(wanted) < Version(version) else '>='}{wanted}", "for pip's packages"
@@ -87,33 +93,53 @@ class EnvSolver:
             and Version(wanted := answer.versions.get(name, version)) != Version(version)
         ]:
             conda = self.solve_conda(problem, conda, wishes)
-            answer = self._solve_pip(problem, conda, movable=())
+            question, answer = self._solve_pip(problem, conda, movable=())
         _refuse_unknown_extras(problem.pip, answer)
-        pip = self.pip(python_of(conda).version).pins(
-            answer,
-            answer.versions.keys() - _owned(conda).keys(),
-            [*problem.old.pip, *problem.main.pip],
-            problem.torch.claims,
-            problem.all_limits,
-        )
-        return LockedEnv(conda=conda, pip=pip)
+        names = answer.versions.keys() - _owned(conda).keys()
+        pip = self.pip(question.python).pins(question, answer, names, [*problem.old.pip, *problem.main.pip])
+        env = LockedEnv(conda=conda, pip=pip)
+        refuse_two_cudas(env, problem.conda, problem.pip)
+        return env
 
-    def tell(self, problem: EnvProblem, env: LockedEnv) -> None:
+    def tell(self, name: str, problem: EnvProblem, env: LockedEnv) -> None:
         """Say what is surprising about the new pins."""
         pip = self.pip(python_of(env.conda).version)
         new = dict(env.versions().items() - problem.old.versions().items() - problem.main.versions().items())
         tell_steering(problem.rows, new, pip.releases)
-        chosen = {
-            demand.name for demand in [*problem.pip, *problem.all_limits] if demand.requirement.specifier
-        }
-        for pin in env.pip:
-            if pin.name in new.keys() - chosen and (newest := pip.years_behind(pin.name, pin.version)):
+        tell_move(name, problem.old, env)
+        limited = {d.name for d in [*problem.pip, *problem.all_limits] if d.requirement.specifier}
+        free = [p for p in env.pip if p.name in new and p.name not in limited and not is_direct(p.source)]
+        # An old Ray asks for packages of its own time, which is no surprise.
+        era = next((file.uploaded for file in pip.releases.files("ray", env.versions()["ray"])), None)
+        for pin in free:
+            newest = pip.years_behind(pin.name, pin.version, pin.source, era)
+            # torch names the exact NVIDIA wheels that it was built with, however old they are.
+            if newest and not pin.name.startswith(("nvidia-", "cuda-")):
                 users = ", ".join(other.name for other in env.pip if pin.name in other.needs) or "the spec"
                 log.warning(
                     "the solver went back years to %s %s (the newest is %s; needed by %s); "
                     "if a pin forced that, loosen it, or set a lower bound in constraints",
                     *(pin.name, pin.version, newest, users),
                 )
+
+    def direct_pins(self, problem: EnvProblem, python: str) -> dict[str, PipPackage]:
+        """A baked env gets those of the main env too, unless it asks for another version."""
+        demands = [d for d in [*problem.pip, *problem.limits] if self.applies(d, python)]
+        pins = {
+            pin.name: pin
+            for pin in problem.main.pip
+            if is_direct(pin.source) and all(d.admits(pin.version) for d in demands if d.name == pin.name)
+        }
+        self._job.fetch(*pins.values())
+        first: dict[str, Demand] = {}
+        for demand in demands:
+            if demand.direct:
+                known = [*problem.main.pip, *problem.old.pip]
+                pin = direct_pin(self._job, self.pip(python).releases, demand.direct, known)
+                if first.setdefault(pin.name, demand) != demand and pins[pin.name].sha256 != pin.sha256:
+                    raise ConflictError([first[pin.name], demand], "They name different files.")
+                pins[pin.name] = pin
+        return pins
 
     def applies(self, demand: Demand, python: str) -> bool:
         """Whether its marker, if any, holds in the image."""
@@ -129,35 +155,61 @@ class EnvSolver:
 
     def _solve_pip(
         self, problem: EnvProblem, conda: Sequence[CondaPackage], movable: Sequence[str]
-    ) -> Answer:
+    ) -> tuple[Question, Answer]:
+        """For a name in `movable`, the resolver may answer with another version than conda's."""
         job, python, owned = self._job, python_of(conda).version, _owned(conda)
         pip = self.pip(python)
+        pip.releases.load(["ray", *movable])
         requires = {
             pin: needs
             for found in distributions(job, [package for package in conda if package.provides]).values()
             for pin, needs in found.items()
         }
         installed = [
-            Installed(name, version, requires[f"{name}=={version}"], fixed=name not in movable)
+            Installed(name, version, requires[f"{name}=={version}"])
             for name, version in owned.items()
-            if _is_version(version)
+            # Only a version that the index has can be a mere preference.
+            if _is_version(version) and not (name in movable and pip.releases.files(name, version))
         ]
         # A release whose file is gone stays too, if it has another.
         kept = {pin.name: pin.version for pin in problem.old.pip if not job.upgrades(pin.name)}
         kept |= problem.main.versions()
         question = Question(
             pip.releases,
-            problem.requirements,
-            [*problem.all_limits, *pip.limits_for_gone(problem.old.pip)],
+            [demand for demand in problem.requirements if self.applies(demand, python)],
+            [
+                *(d for d in problem.all_limits if self.applies(d, python)),
+                *pip.limits_for_gone(problem.old.pip),
+            ],
             prefer={name: version for name, version in (kept | owned).items() if _is_version(version)},
             installed=installed,
             claims=problem.torch.claims,
+            direct={n: pin for n, pin in self.direct_pins(problem, python).items() if n not in owned},
         )
         # Whoever asks for an upgrade wants the newest release, whatever else it moves.
         hold = problem.main.versions() if job.options.upgrade_packages else kept
-        return pip.solve(
-            question, {name: hold[name] for name in hold.keys() - owned.keys() if _is_version(hold[name])}
-        )
+        hold = {name: hold[name] for name in sorted(hold.keys() - owned.keys()) if _is_version(hold[name])}
+        answer = pip.solve(question, hold)
+        if limits := same_major(problem.old.versions(), answer.versions):
+            # If the spec asks for the other CUDA, this is a conflict, and the move is announced instead.
+            with suppress(ConflictError):
+                steady = replace(question, limits=[*question.limits, *limits])
+                passed_over, answer, question = answer, pip.solve(steady, hold), steady
+                tell_kept(answer.versions, passed_over.versions)
+        if limits := matching_audio(answer.versions):
+            question = replace(question, limits=[*question.limits, *limits])
+            answer = pip.solve(question, hold)
+        return question, answer
+
+
+def _refuse_taken(problem: EnvProblem, conda: Sequence[CondaPackage]) -> None:
+    """A file or a build that the spec names must not give way to conda's package of that name."""
+    named = [demand for demand in problem.pip if demand.direct] + list(problem.torch.limits)
+    for package in conda:
+        provided = {pin.partition("==")[0] for pin in package.provides}
+        if taken := [demand for demand in named if demand.name in provided]:
+            askers = bringing(problem.conda, {p.name: p.needs for p in conda}, [package.name])
+            raise ConflictError([*askers, *taken], f"conda's {package.name} installs {taken[0].name} too.")
 
 
 def _owned(conda: Sequence[CondaPackage]) -> dict[str, str]:
@@ -173,7 +225,9 @@ def _is_version(text: str) -> bool:
 def _refuse_unknown_extras(requirements: Sequence[Demand], answer: Answer) -> None:
     for name, extra in answer.unknown_extras:
         for demand in requirements:
-            if demand.name == name and extra in map(canonicalize_name, demand.requirement.extras):
+            if demand.name == name and canonicalize_name(extra) in map(
+                canonicalize_name, demand.requirement.extras
+            ):
                 hint = (
                     nearest(extra, set(COMMON_EXTRAS) - {extra})
                     if name == "ray"

@@ -2,9 +2,9 @@
 
 import re
 
-from builder.adapters.sources import PYPI
 from builder.model.layout import MAIN
 from builder.model.lock import LockedEnv
+from builder.model.sources import PYPI, is_direct
 from builder.stages.lock.releases import Releases
 
 
@@ -15,11 +15,15 @@ def requirements_name(env: str) -> str:
 def requirements_text(env: LockedEnv, releases: Releases) -> str:
     """Each pin has the hashes of its files for the image's Python on every system."""
     versions, from_pip = env.versions(), {pin.name: pin for pin in env.pip}
-    releases.load(versions)
+    releases.load(name for name in versions if name not in from_pip or from_pip[name].source == PYPI)
     lines = [f"# Written by imagebuild lock, for Python {releases.python}. To change a pin, edit the spec."]
     for name, version in sorted(versions.items()):
         pin = from_pip.get(name)
-        files = releases.files(name, version, pin.source if pin else PYPI)
+        if pin and is_direct(pin.source):
+            # By name alone, pip would look for it on an index, where it may be somebody else's.
+            lines.append(f"# {name}=={version} comes from the address in the spec, with SHA-256 {pin.sha256}")
+            continue
+        files = releases.files(name, version, pin.source if pin else None)
         hashes = {file.sha256 for file in files if file.sha256 and releases.suits_python(file.filename)}
         if not (hashes := hashes | ({pin.sha256} if pin else set())):
             # pip refuses the whole file over one pin without a hash.
@@ -35,4 +39,4 @@ def requirements_text(env: LockedEnv, releases: Releases) -> str:
 
 def agrees(text: str, env: LockedEnv) -> bool:
     pins = dict(re.findall(r"(?m)^(?:# )?([\w.-]+)==(\S+)", text))
-    return pins == env.versions() and all(pin.sha256 in text for pin in env.pip)
+    return pins == env.versions() and {pin.sha256 for pin in env.pip} <= set(re.findall("[0-9a-f]{64}", text))

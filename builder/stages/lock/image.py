@@ -4,31 +4,44 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from builder.adapters.sources import TORCH_PREFIX
+from builder.errors import InputError
 from builder.model.cuda import TORCH_FAMILY
-from builder.model.definition import Wanted
+from builder.model.definition import Definition, Wanted
 from builder.model.layout import MAIN
-from builder.model.lock import CondaPackage, Lock, LockedDebian, LockedEnv, LockedFile, LockedRay
+from builder.model.lock import CondaPackage, Lock, LockedBase, LockedDebian, LockedEnv, LockedFile, LockedRay
+from builder.model.sources import TORCH_PREFIX
 from builder.progress import log, step
+from builder.stages.lock.base import lock_base
 from builder.stages.lock.conda import CondaSolver, exact_spec, python_of
-from builder.stages.lock.debian import solve_debian
+from builder.stages.lock.debian import GLIBC, solve_debian
 from builder.stages.lock.demands import Demand
 from builder.stages.lock.envs import NOTHING, EnvProblem, EnvSolver
 from builder.stages.lock.inputs import checksums, part_of, stale_parts
 from builder.stages.lock.job import Job
 from builder.stages.lock.micromamba import newest_micromamba
 from builder.stages.lock.ray import SUPPORTED, is_hit, likely_ray, ray_demand, ray_extras, rows_for
-from builder.stages.lock.torch import TorchBuild, choose_build, labelled_build, torch_demand
+from builder.stages.lock.torch import TorchBuild, choose_build, implied_build, torch_demand
 
 _PIP = Demand("pip", "every env has it")
 # torch.compile builds a small C module for each of triton's kernels.
 _FOR_TRITON = ("gcc", "libc6-dev")
+# A change in one of these calls for solving every env again.
+_FOR_CONDA = {"python", "as-of", "glibc", "sources.conda"}
+_FOR_PIP = {"ray", "torch", "sources.pip"}
+
+MAX_REQUIREMENTS = 10_000
 
 
 class ImageSolver:
     def __init__(self, job: Job, old: Lock | None) -> None:
-        self._job, self._old, self._definition = job, old, job.definition
+        self._old, self._definition = old, job.definition
+        _refuse_too_many(job.definition)
         self._stale = set(stale_parts(job.definition, old) if old else checksums(job.definition))
+        self._job = job = replace(job, base=self._base(job))
+        if old and job.base != old.base:
+            self._stale.add("debian")
+        if old and job.glibc != (old.base.glibc if old.base else GLIBC.get(old.debian.release)):
+            self._stale.add("glibc")
         if old and job.as_of and job.as_of != old.as_of:
             self._stale.add("as-of")
         self._conda = CondaSolver(job)
@@ -63,7 +76,15 @@ class ImageSolver:
                 conda=program.result(),
                 installer=old.installer if old and job.keeps(old.installer) else self._installer(),
                 debian=debian.result(),
+                base=job.base,
             )
+
+    def _base(self, job: Job) -> LockedBase | None:
+        old = self._old.base if self._old and "base" not in self._stale else None
+        whole = (
+            old and job.keeps(old.manifest) and not job.gone & {f.sha256 for f in (old.config, *old.layers)}
+        )
+        return lock_base(job.project, self._definition, job.platform, keep=old if whole else None)
 
     def _main_problem(self) -> EnvProblem:
         """Every env has the same Python and Ray, so what a baked env says of them binds the main one."""
@@ -85,8 +106,9 @@ class ImageSolver:
     def _problem(self, name: str) -> EnvProblem:
         request = self._definition.envs[name]
         old = self._old.all_envs.get(name, NOTHING) if self._old else NOTHING
-        current = not self._stale & {"python", "as-of", part_of(name, "conda")}
-        return EnvProblem(*map(_demands, (request.conda, request.pip, request.constraints)), old, current)
+        current = not self._stale & {*_FOR_CONDA, part_of(name, "conda")}
+        conda, pip, limits = map(_demands, (request.conda, request.pip, request.constraints))
+        return EnvProblem(conda, pip, limits, old, current)
 
     def _main(self, problem: EnvProblem, conda: tuple[CondaPackage, ...]) -> LockedEnv:
         job, python = self._job, python_of(conda).version
@@ -98,8 +120,11 @@ class ImageSolver:
         kept = None if job.upgrades("ray") else problem.old.versions().get("ray")
         if kept and conda == problem.old.conda and all(d.admits(kept) for d in on_ray) and self._stands(MAIN):
             return problem.old
-        with step("solve the main env's pip packages"):
-            ray = likely_ray(job, self.envs.pip(python).releases, on_ray, kept)
+        with step("Solve the main env's pip packages"):
+            nightly = self.envs.direct_pins(problem, python).get("ray")
+            ray = (
+                nightly.version if nightly else likely_ray(job, self.envs.pip(python).releases, on_ray, kept)
+            )
             problem = replace(problem, torch=self._torch(problem, python))
             while True:
                 problem = replace(problem, rows=rows_for(self._definition, ray, python))
@@ -111,7 +136,7 @@ class ImageSolver:
                 problem = replace(
                     problem, limits=[*problem.limits, Demand(f"ray=={ray}", "the newest that fits")]
                 )
-        self.envs.tell(problem, env)
+        self.envs.tell(MAIN, problem, env)
         return env
 
     def _baked(self, name: str, main: LockedEnv) -> LockedEnv:
@@ -126,12 +151,12 @@ class ImageSolver:
             pip=[Demand(same_ray, definition.origin("ray", "version")), *own.pip],
             conda_is_current=own.conda_is_current and bool(self._old and main == self._old.main),
             main=main,
-            torch=self._shared_torch(own, main),
+            torch=self._shared_torch(name, own, main),
             rows=rows_for(definition, ray, python.version),
         )
-        with step(f"solve the env {name}"):
+        with step(f"Solve the env {name}"):
             env = self.envs.solve(problem)
-        self.envs.tell(problem, env)
+        self.envs.tell(name, problem, env)
         ours, theirs = env.versions(), main.versions()
         asked = {demand.name for demand in [*own.conda, *own.pip, *own.limits]}
         for package in sorted(ours.keys() & theirs.keys() - asked):
@@ -142,16 +167,20 @@ class ImageSolver:
 
     def _torch(self, main: EnvProblem, python: str) -> TorchBuild:
         demands = [demand for demand in [*main.pip, *main.limits] if self.envs.applies(demand, python)]
+        indexes = self._definition.envs[MAIN].indexes
         if not (torch := self._definition.spec.torch):
-            return labelled_build(demands)
-        return choose_build(self._job, self.envs.pip(python).releases, torch, demands)
+            return implied_build(demands, indexes)
+        return choose_build(self._job, self.envs.pip(python).releases, torch, demands, indexes)
 
-    def _shared_torch(self, baked: EnvProblem, main: LockedEnv) -> TorchBuild:
+    def _shared_torch(self, name: str, baked: EnvProblem, main: LockedEnv) -> TorchBuild:
         """The main env's build, so that the image holds one copy; unless this env asks for another."""
-        demands = [*baked.pip, *baked.limits]
+        demands = [
+            d for d in [*baked.pip, *baked.limits] if self.envs.applies(d, python_of(main.conda).version)
+        ]
+        own = implied_build(demands, self._definition.envs[name].indexes)
         torch = next((pin for pin in main.pip if pin.name == "torch"), None)
-        if not torch or not all(d.admits(torch.version) for d in demands if d.name == "torch"):
-            return labelled_build(demands)
+        if own.claims or not torch or not all(d.admits(torch.version) for d in demands if d.name == "torch"):
+            return own
         claims = dict.fromkeys(TORCH_FAMILY, torch.source) if torch.source.startswith(TORCH_PREFIX) else {}
         chosen = Demand(f"torch=={torch.version}", self._definition.origin("torch", "version"))
         return TorchBuild([chosen] if self._definition.spec.torch else [], claims)
@@ -159,14 +188,7 @@ class ImageSolver:
     def _stands(self, name: str) -> bool:
         """Whether nothing calls for solving this env again."""
         old = self._old
-        if not old or self._stale & {
-            "python",
-            "ray",
-            "torch",
-            "as-of",
-            part_of(name, "conda"),
-            part_of(name, "pip"),
-        }:
+        if not old or self._stale & {*_FOR_CONDA, *_FOR_PIP, part_of(name, "conda"), part_of(name, "pip")}:
             return False
         env, rows = old.all_envs[name], rows_for(self._definition, old.ray.version, old.python)
         versions = env.versions()
@@ -178,31 +200,51 @@ class ImageSolver:
 
     def _program(self, main: Sequence[CondaPackage]) -> tuple[CondaPackage, ...]:
         old = self._old
-        if old and main == old.main.conda and self._keeps(old.conda) and "as-of" not in self._stale:
+        if old and main == old.main.conda and self._keeps(old.conda) and not self._stale & _FOR_CONDA:
             return old.conda
-        with step("solve the conda program"):
+        with step("Solve the conda program"):
             return tuple(
                 self._conda.solve_program(list(filter(self._job.keeps, old.conda if old else ())), main)
             )
 
     def _installer(self) -> CondaPackage:
-        return newest_micromamba(self._job, self._conda.channel, self._job.platform.conda_subdir)
+        return newest_micromamba(self._job, self._conda.channels, self._job.platform.conda_subdir)
 
     def _debian(self, compilers: bool, triton: bool) -> LockedDebian:
         job, definition, old = self._job, self._definition, self._old
         same_tools = old and (compilers, triton) == _tools_for(old.all_envs.values())
         if old and same_tools and "debian" not in self._stale and self._keeps(old.debian.packages):
             return old.debian
-        release, keep = definition.spec.base.debian, None
-        if old and old.debian.release == release:
-            keep = LockedDebian(release=release, packages=tuple(filter(job.keeps, old.debian.packages)))
+        keep = None
+        if old:
+            keep = LockedDebian(
+                release=old.debian.release, packages=tuple(filter(job.keeps, old.debian.packages))
+            )
         wanted = definition.apt + [Wanted(name, definition.origin("torch")) for name in _FOR_TRITON if triton]
-        return solve_debian(job.project, release, job.platform, wanted, compilers=compilers, keep=keep)
+        return solve_debian(
+            job.project, definition, job.platform, wanted, compilers=compilers, keep=keep, base=job.base
+        )
+
+
+def _refuse_too_many(definition: Definition) -> None:
+    lists = [
+        definition.apt,
+        *(each for e in definition.envs.values() for each in (e.pip, e.constraints, e.conda)),
+    ]
+    everything = [wanted for each in lists for wanted in each]
+    if len(everything) > MAX_REQUIREMENTS:
+        cause = f"the image has {len(everything):,} requirements; the limit is {MAX_REQUIREMENTS:,}"
+        raise InputError(
+            cause, "Check that the files are the right ones.", everything[MAX_REQUIREMENTS].origin
+        )
 
 
 def _demands(wanted: Iterable[Wanted]) -> list[Demand]:
     # In one order, so that the answer does not depend on how the spec lists them.
-    return sorted((Demand(each.text, each.origin) for each in wanted), key=lambda d: (d.name, d.text))
+    return sorted(
+        (Demand(each.text, each.origin, hashes=each.hashes) for each in wanted),
+        key=lambda d: (d.name, d.text),
+    )
 
 
 def _tools_for(envs: Iterable[LockedEnv], triton: bool = False) -> tuple[bool, bool]:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections import defaultdict
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -10,7 +11,9 @@ from packaging.utils import canonicalize_name
 from builder.model.definition import Definition, Wanted
 from builder.model.layout import MAIN
 from builder.model.lock import Lock
+from builder.model.sources import Direct, conda_sources, pip_sources
 from builder.model.spec import version_range
+from builder.stages.fetch_direct import local_sha256
 
 
 def part_of(env: str, kind: str) -> str:
@@ -24,8 +27,15 @@ def checksums(definition: Definition) -> dict[str, str]:
     parts: dict[str, object] = {
         "python": spec.python,
         "ray": [str(version_range(spec.ray.version)), extras, sorted(set(spec.ray.allow))],
-        "debian": [spec.base.debian, sorted(set(spec.packages.apt))],
+        "debian": [spec.base.image or spec.base.debian, sorted(set(spec.packages.apt))],
     }
+    if spec.base.image:
+        parts["base"] = spec.base.image
+    # Addresses are left out: a source may move, and its mirror serves the same lock.
+    if indexes := [[source.name, source.packages] for source in pip_sources(definition)]:
+        parts["sources.pip"] = indexes
+    if len(channels := [source.name for source in conda_sources(definition)]) > 1:
+        parts["sources.conda"] = channels
     if spec.as_of:
         parts["as-of"] = spec.as_of.isoformat()
     if spec.torch:
@@ -38,13 +48,25 @@ def checksums(definition: Definition) -> dict[str, str]:
 
 def stale_parts(definition: Definition, lock: Lock) -> list[str]:
     """The parts whose inputs changed, came or went since the lock was made."""
-    return sorted({part for part, _ in checksums(definition).items() ^ lock.inputs.items()})
+    changed = {part for part, _ in checksums(definition).items() ^ lock.inputs.items()}
+    # `--hash` options matter only when they rule out a locked file.
+    for name, env in definition.envs.items():
+        locked = {pin.name: pin.sha256 for pin in lock.all_envs[name].pip} if name in lock.all_envs else {}
+        allowed: dict[str, set[str]] = defaultdict(set)
+        for wanted in [*env.pip, *env.constraints]:
+            if wanted.hashes:
+                allowed[str(canonicalize_name(Requirement(wanted.text).name))].update(wanted.hashes)
+        if any(locked[package] not in allowed[package] for package in locked.keys() & allowed.keys()):
+            changed.add(part_of(name, "pip"))
+    return sorted(changed)
 
 
 def _requirement(wanted: Wanted) -> str:
     requirement = Requirement(wanted.text)
     extras = ",".join(sorted(set(map(canonicalize_name, requirement.extras))))
     versions = ",".join(sorted(map(str, requirement.specifier)))
+    if direct := Direct.of(wanted.text, wanted.origin):
+        versions = f"@{local_sha256(direct) if direct.kind == 'file' else direct.source}"
     return f"{canonicalize_name(requirement.name)}[{extras}]{versions};{requirement.marker or ''}"
 
 

@@ -1,20 +1,44 @@
 """What every part of one run of `lock` shares."""
 
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time
 from functools import cached_property
 from pathlib import Path
+from threading import Lock
+from typing import Any, TypeVar
 
 from packaging.utils import canonicalize_name
 
+from builder.adapters.index import IndexFile
 from builder.adapters.sources import Sources
 from builder.model.definition import Definition
-from builder.model.lock import LockedFile
+from builder.model.lock import LockedBase, LockedFile
 from builder.model.locking import LockOptions
 from builder.model.platform import Platform
+from builder.model.sources import PYPI, TORCH_PREFIX
+from builder.progress import log
+from builder.stages.fetch import fetch_files
 from builder.stages.lock.debian import GLIBC
 from builder.stages.project import Project
+
+T = TypeVar("T")
+
+
+class Memo:
+    """Answers that are worked out once, however many threads ask."""
+
+    def __init__(self) -> None:
+        self._answers: dict[Hashable, Any] = {}
+        self._locks: dict[Hashable, Lock] = {}
+
+    def get(self, key: Hashable, work: Callable[[], T]) -> T:
+        with self._locks.setdefault(key, Lock()):
+            if key not in self._answers:
+                self._answers[key] = work()
+        answer: T = self._answers[key]
+        return answer
 
 
 @dataclass(frozen=True)
@@ -27,21 +51,31 @@ class Job:
     gone: frozenset[str]
     """Hashes of files that their source no longer serves."""
     scratch: Path
+    base: LockedBase | None = None
+    undated: set[str] = field(default_factory=set)
+    """The sources that the cut-off could not be applied to, since they give no upload times."""
+    memo: Memo = field(default_factory=Memo)
 
     @cached_property
     def sources(self) -> Sources:
-        return Sources(self.project.settings, self.project.cache)
+        return Sources(self.project.settings, self.project.cache, self.definition)
 
     @property
     def glibc(self) -> str:
-        return GLIBC[self.definition.spec.base.debian]
+        return self.base.glibc if self.base else GLIBC[self.definition.spec.base.debian]
 
-    @property
+    @cached_property
     def cutoff(self) -> datetime | None:
-        return datetime.combine(self.as_of, time(23, 59, 59), UTC) if self.as_of else None
+        return datetime.combine(self.as_of, time(23, 59, 59), UTC) if self.as_of else self.options.cutoff
 
-    def in_time(self, released: datetime | None) -> bool:
-        return not (self.cutoff and released and released.replace(tzinfo=UTC) > self.cutoff)
+    @cached_property
+    def exempt(self) -> frozenset[str]:
+        """Hashes of the files that stay on offer whatever the cut-off says."""
+        return frozenset(() if self.as_of else (file.sha256 for file in self.options.already_locked))
+
+    def offers(self, sha256: str | None, released: datetime | None) -> bool:
+        late = self.cutoff and released and released.replace(tzinfo=released.tzinfo or UTC) > self.cutoff
+        return sha256 not in self.gone and (not late or sha256 in self.exempt)
 
     def upgrades(self, name: str) -> bool:
         named = map(canonicalize_name, self.options.upgrade_packages)
@@ -53,3 +87,33 @@ class Job:
     def folder(self) -> Path:
         """A new private one, which goes when the run ends."""
         return Path(tempfile.mkdtemp(dir=self.scratch))
+
+    def fetch(self, *files: LockedFile) -> None:
+        fetch_files(self.project, files, definition=self.definition)
+
+    def named(self, file: LockedFile) -> Path:
+        """A fetched file under its own name, by which other programs tell its format."""
+        link = self.folder() / file.filename
+        link.symlink_to(self.project.cache.files.path(file.sha256))
+        return link
+
+    def source_of(self, name: str) -> str:
+        """The one index that a pip package may come from. No other is even asked for a claimed name."""
+        indexes = [
+            index for index in self.sources.indexes.values() if not index.name.startswith(TORCH_PREFIX)
+        ]
+        if claimant := next((index for index in indexes if index.claims(name)), None):
+            return claimant.name
+        return next((i.name for i in indexes if not i.packages and self.page(i.name, name)), PYPI)
+
+    def page(self, source: str, name: str) -> list[IndexFile]:
+        """All that an index lists for a name."""
+        files = self.memo.get(("page", source, name), lambda: self.sources.pip_files(source, name))
+        if self.cutoff and files and not files[-1].uploaded:
+            self.memo.get(("undated", source), lambda: self._exempt_source(source))
+        return files
+
+    def _exempt_source(self, source: str) -> None:
+        self.undated.add(source)
+        if self.as_of:
+            log.warning("%s gives no upload times, so as-of does not apply to its files", source)

@@ -3,16 +3,18 @@
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from packaging.version import Version
 
 from builder.adapters import http
+from builder.adapters.download import GoneError, download_unknown
 from builder.adapters.index import IndexFile
-from builder.adapters.sources import PYPI
-from builder.errors import RefusedError
+from builder.adapters.sources import naming
+from builder.errors import RefusedError, SurroundingsError
 from builder.model.lock import PipPackage
-from builder.stages.fetch import fetch_files
+from builder.model.sources import is_direct
+from builder.progress import step
 from builder.stages.lock.demands import ConflictError, Demand
 from builder.stages.lock.job import Job
 from builder.stages.lock.releases import Releases
@@ -34,13 +36,14 @@ class PipSolver:
         moved are tried again as limits, less those that a conflict names.
         """
         free = resolve(self._job, question)
+        hold = {name: version for name, version in hold.items() if name not in question.direct}
         moved = {name for name, version in hold.items() if free.versions.get(name, version) != version}
         held = {name: Demand(f"{name}=={version}", "already locked") for name, version in hold.items()}
         while moved:
             try:
                 answer = resolve(self._job, replace(question, limits=[*question.limits, *held.values()]))
             except ConflictError as conflict:
-                if not (released := {name for name in moved if held[name] in conflict.demands}):
+                if not (released := {d.name for d in conflict.demands if held.get(d.name) == d} & moved):
                     break
                 moved -= released
                 held = {name: demand for name, demand in held.items() if name not in released}
@@ -52,10 +55,15 @@ class PipSolver:
                 return free if any(self.years_behind(*pin) for pin in others.items()) else answer
         return free
 
-    def years_behind(self, name: str, version: str) -> Version | None:
-        """The newest release, if this one was superseded years before it."""
-        dated = [(other, time) for other, time in self.releases.newer(name, version) if time]
-        return dated[-1][0] if dated and dated[-1][1] - dated[0][1] > _YEARS else None
+    def years_behind(
+        self, name: str, version: str, source: str | None = None, until: datetime | None = None
+    ) -> Version | None:
+        """The newest release, if this one was superseded years before it, and before `until`."""
+        dated = [(other, time) for other, time in self.releases.newer(name, version, source) if time]
+        if not dated:
+            return None
+        (_, superseded), (newest, latest) = dated[0], dated[-1]
+        return newest if min(latest, until or latest) - superseded > _YEARS else None
 
     def limits_for_gone(self, pins: Iterable[PipPackage]) -> list[Demand]:
         """An index may still list a file that it no longer serves."""
@@ -63,42 +71,65 @@ class PipSolver:
             Demand(f"{pin.name}!={pin.version}", "its file is gone from the index")
             for pin in pins
             if pin.sha256 in self._job.gone
+            and not is_direct(pin.source)
             and Version(pin.version) not in self.releases.with_wheel(pin.name, pin.source)
         ]
 
     def pins(
-        self,
-        answer: Answer,
-        names: Iterable[str],
-        known: Sequence[PipPackage],
-        sources: Mapping[str, str],
-        limits: Sequence[Demand],
+        self, question: Question, answer: Answer, names: Iterable[str], known: Sequence[PipPackage]
     ) -> tuple[PipPackage, ...]:
-        """A release in `known` keeps its file. `sources` names those that are not PyPI's."""
-        usable = [pin for pin in known if self._job.keeps(pin) and self.releases.rank(pin.file) is not None]
-        by_release = {(pin.name, pin.version, pin.source): pin for pin in usable}
+        """A release in `known` keeps its file."""
+        job, usable = self._job, [pin for pin in known if self.releases.rank(pin.file) is not None]
+        kept = {(pin.name, pin.version, pin.source): pin for pin in usable if job.keeps(pin)}
+        by_file = {(pin.source, pin.file): pin for pin in usable if pin.sha256 not in job.gone}
+        hashed = {
+            demand.name: demand for demand in [*question.limits, *question.requirements] if demand.hashes
+        }
 
         def pin(name: str) -> PipPackage:
-            release = (name, answer.versions[name], sources.get(name, PYPI))
-            package = by_release.get(release) or self._look_up(*release)
+            allowed = hashed[name].hashes if name in hashed else ()
+            if not (package := question.direct.get(name)):
+                release = (name, answer.versions[name], question.claims.get(name) or job.source_of(name))
+                package = kept.get(release)
+                if not package or (allowed and package.sha256 not in allowed):
+                    package = self._look_up(*release, allowed, by_file)
+            if allowed and package.sha256 not in allowed:
+                cause = (
+                    f"{package.file} has the SHA-256 {package.sha256}, which is not among this line's hashes"
+                )
+                remedy = "If you trust the file, add its hash; the line may list another platform's only."
+                raise RefusedError(cause, remedy, hashed[name].origin)
             if package.is_sdist:
-                package = self._with_build_needs(package, limits)
+                package = self._with_build_needs(package, question.limits)
             needs = tuple(sorted(answer.needs.get(name, set()) - {name}))
             return package.model_copy(update={"needs": needs})
 
         with ThreadPoolExecutor(16) as pool:
             return tuple(pool.map(pin, sorted(names)))
 
-    def _look_up(self, name: str, version: str, source: str) -> PipPackage:
-        if not (file := self.releases.best(self.releases.files(name, version, source))):
-            cause = f"{source} has no file of {name} {version} for Python {self.releases.python} on {self._job.platform}"
+    def _look_up(
+        self,
+        name: str,
+        version: str,
+        source: str,
+        allowed: Sequence[str],
+        known: Mapping[tuple[str, str], PipPackage],
+    ) -> PipPackage:
+        releases, files = self.releases, self.releases.files(name, version, source)
+        if not (file := releases.best(f for f in files if f.sha256 in allowed) or releases.best(files)):
+            image = f"Python {releases.python} on {self._job.platform}"
+            cause = f"{source} has no file of {name} {version} for {image}"
             raise RefusedError(cause, f'Ask for another version, or add "{name}!={version}" to constraints.')
-        sha256, size = self._measure(file)
+        # Measuring a file without a hash means downloading it, and torch's are gigabytes.
+        if (old := known.get((source, file.filename))) and file.sha256 in (None, old.sha256):
+            sha256, size = old.sha256, old.size
+        else:
+            sha256, size = self._measure(file, source)
         return PipPackage(
             name=name, version=version, source=source, file=file.filename, size=size, sha256=sha256
         )
 
-    def _measure(self, file: IndexFile) -> tuple[str, int]:
+    def _measure(self, file: IndexFile, source: str) -> tuple[str, int]:
         if file.sha256 and file.size is not None:
             return file.sha256, file.size
         if file.sha256:
@@ -107,7 +138,16 @@ class PipSolver:
             )
             if head.ok and int(head.headers.get("Content-Length", 0)):
                 return file.sha256, int(head.headers["Content-Length"])
-        raise NotImplementedError
+        try:
+            with step(f"Download {file.filename} to take its hash", file.size) as progress, naming(source):
+                sha256, size = download_unknown(self._job.project.cache, file.url, progress)
+        except GoneError:
+            cause = f"{source} lists {file.filename}, but does not serve it"
+            raise SurroundingsError(cause, "Try again later, or ask for another version.") from None
+        if file.sha256 not in (None, sha256):
+            cause = f"{source} lists {file.filename} with the SHA-256 {file.sha256}, but served {sha256}"
+            raise RefusedError(cause, "Check the mirror and the proxy before you trust either.")
+        return sha256, size
 
     def _with_build_needs(self, sdist: PipPackage, limits: Sequence[Demand]) -> PipPackage:
         job = self._job
@@ -115,7 +155,7 @@ class PipSolver:
             job.keeps(tool) and self.releases.rank(tool.file) is not None for tool in sdist.build_requires
         ):
             return sdist
-        fetch_files(job.project, [sdist])
+        job.fetch(sdist)
         needs = read_build_needs(job.project.cache.files.path(sdist.sha256), sdist.file)
         question = Question(
             self.releases,
@@ -129,5 +169,5 @@ class PipSolver:
             wheels_only=True,
         )
         answer = resolve(job, question)
-        tools = self.pins(answer, answer.versions, sdist.build_requires, {}, ())
+        tools = self.pins(question, answer, answer.versions, sdist.build_requires)
         return sdist.model_copy(update={"build_requires": tools, "compiles": needs.compiles})

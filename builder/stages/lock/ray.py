@@ -92,6 +92,9 @@ def tell_steering(rows: Sequence[Incompatibility], versions: Mapping[str, str], 
             log.info(
                 "added %s %s for known incompatibility %s: %s", row.package, version, row.id, row.symptom
             )
-        elif bad := [other for other, _ in releases.newer(row.package, version) if row.is_bad(str(other))]:
+            continue
+        newer = [str(other) for other, _ in releases.newer(row.package, version)]
+        # If the very next release is a good one, something else kept the solver from it.
+        if newer and row.is_bad(newer[0]):
             message = "took %s %s, not %s, to avoid known incompatibility %s: %s"
-            log.info(message, row.package, version, bad[-1], row.id, row.symptom)
+            log.info(message, row.package, version, [*filter(row.is_bad, newer)][-1], row.id, row.symptom)

@@ -6,15 +6,14 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import datetime
-from functools import cached_property
+from functools import cache, cached_property
 
 from packaging import tags
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from builder.adapters.index import IndexFile, project_files
-from builder.adapters.sources import PYPI
-from builder.stages.lock.job import Job
+from builder.adapters.index import IndexFile
+from builder.stages.lock.job import Job, Memo
 
 _SDIST = re.compile(r".+?-(\d[^-]*(?:-\d+)?)\.(?:tar\.gz|tar\.bz2|tgz|zip)")
 _WHEEL = re.compile(r"[^-]+-([^-]+)-(?:(\d+)[^-]*-)?([^-]+-[^-]+-[^-]+)\.whl")
@@ -24,27 +23,29 @@ _OLD_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 class Releases:
     def __init__(self, job: Job, python: str) -> None:
         self._job, self.python = job, python
-        self._pages: dict[tuple[str, str], dict[Version, list[IndexFile]]] = {}
+        self._rank_of_tags = cache(self._lowest_rank)
+        self._memo = Memo()
 
     def load(self, names: Iterable[str]) -> None:
         with ThreadPoolExecutor(16) as pool:
             list(pool.map(self.of, names))
 
     def of(self, name: str, source: str | None = None) -> dict[Version, list[IndexFile]]:
-        """Up to `as-of`, and from old to new; by default at the name's usual source."""
-        source = source or PYPI
-        if (source, name) not in self._pages:
-            by_text = defaultdict(list)
-            for file in project_files(self._job.sources.pip_index(source), name):
-                parts = _WHEEL.fullmatch(file.filename) or _SDIST.fullmatch(file.filename)
-                if parts and self._job.in_time(file.uploaded) and file.sha256 not in self._job.gone:
-                    by_text[parts[1]].append(file)
-            releases: dict[Version, list[IndexFile]] = {}
-            for text, files in by_text.items():
-                with suppress(InvalidVersion):
-                    releases.setdefault(Version(text), []).extend(files)
-            self._pages[source, name] = dict(sorted(releases.items()))
-        return self._pages[source, name]
+        """Up to the cut-off, and from old to new; by default at the name's usual source."""
+        source = source or self._job.source_of(name)
+        return self._memo.get((source, name), lambda: self._by_version(self._job.page(source, name)))
+
+    def _by_version(self, page: Iterable[IndexFile]) -> dict[Version, list[IndexFile]]:
+        by_text = defaultdict(list)
+        for file in page:
+            parts = _WHEEL.fullmatch(file.filename) or _SDIST.fullmatch(file.filename)
+            if parts and self._job.offers(file.sha256, file.uploaded):
+                by_text[parts[1]].append(file)
+        releases: dict[Version, list[IndexFile]] = {}
+        for text, files in by_text.items():
+            with suppress(InvalidVersion):
+                releases.setdefault(Version(text), []).extend(files)
+        return dict(sorted(releases.items()))
 
     def files(self, name: str, version: str, source: str | None = None) -> list[IndexFile]:
         with suppress(InvalidVersion):
@@ -64,10 +65,12 @@ class Releases:
         best = {version: self.best(files) for version, files in self.of(name, source).items()}
         return [version for version, file in best.items() if file and file.filename.endswith(".whl")]
 
-    def newer(self, name: str, version: str) -> Iterable[tuple[Version, datetime | None]]:
+    def newer(
+        self, name: str, version: str, source: str | None = None
+    ) -> Iterable[tuple[Version, datetime | None]]:
         """The later stable releases that the image could have had, each with its time."""
         current = Version(version)
-        for other, files in self.of(name).items():
+        for other, files in self.of(name, source).items():
             if other > current and not other.is_prerelease and (file := self.best(files)) and not file.yanked:
                 yield other, file.uploaded
 
@@ -75,7 +78,10 @@ class Releases:
         """Lower is better; None if the image cannot use the file."""
         if not (wheel := _WHEEL.fullmatch(filename)):
             return len(self._ranks)
-        return min((self._ranks[tag] for tag in tags.parse_tag(wheel[3]) if tag in self._ranks), default=None)
+        return self._rank_of_tags(wheel[3])
+
+    def _lowest_rank(self, text: str) -> int | None:
+        return min((self._ranks[tag] for tag in tags.parse_tag(text) if tag in self._ranks), default=None)
 
     def suits_python(self, filename: str) -> bool:
         """On whichever system."""

@@ -1,11 +1,12 @@
 """uv and pip-tools, behind one question and one answer."""
 
-import html
 import re
 import sys
 import zipfile
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from importlib.metadata import version as installed_version
 from pathlib import Path
 
@@ -14,12 +15,15 @@ from packaging.version import Version
 from uv import find_uv_bin
 
 from builder.adapters import http
-from builder.adapters.index import project_files
+from builder.adapters.credentials import with_login
+from builder.adapters.gateway import HOST, gateway
+from builder.adapters.index import IndexFile
 from builder.adapters.process import Finished, redact, run
-from builder.adapters.sources import PYPI
 from builder.errors import ImagebuildError, InputError, RefusedError, SurroundingsError
+from builder.model.lock import PipPackage
 from builder.model.locking import Resolver
 from builder.model.platform import Platform
+from builder.model.sources import PYPI
 from builder.progress import log
 from builder.stages.lock.demands import ConflictError, Demand, mentioned
 from builder.stages.lock.job import Job
@@ -36,8 +40,6 @@ class Installed:
     name: str
     version: str
     requires: Sequence[str]
-    fixed: bool = True
-    """If not, the resolver may answer with another version."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class Question:
     installed: Sequence[Installed] = ()
     claims: Mapping[str, str] = field(default_factory=dict)
     """The source of each package that must not come from its usual one."""
+    direct: Mapping[str, PipPackage] = field(default_factory=dict)
+    """Files in the cache, each the only candidate for its name."""
     wheels_only: bool = False
 
     @property
@@ -79,31 +83,62 @@ def resolve_with_uv(job: Job, question: Question) -> Answer:
     folder = job.folder()
     glibc = min(Version(job.glibc).minor, _UV_NEWEST_GLIBC)
     arguments = [
-        *_write_question(folder, question),
-        *("--python", sys.executable, "--no-python-downloads", "--python-version", question.python),
+        *_write_question(job, folder, question),
+        f"--python-version={question.python}",
         f"--python-platform={job.platform.machine}-manylinux_2_{glibc}",
         *([f"--exclude-newer={job.cutoff.isoformat()}"] if job.cutoff else []),
         *(["--only-binary=:all:"] if question.wheels_only else []),
         *(["--refresh"] if job.gone else []),
     ]
-    done = run([find_uv_bin(), "pip", "compile", *arguments], env=_environment(job), cwd=folder)
+    plain = not (job.cutoff or job.sources.indexes or question.claims)
+    with nullcontext() if plain else gateway(partial(_page_for_uv, job, question)) as first_index:
+        env = tool_environment(job, through_gateway=not plain) | {"RUST_LOG": "uv_pypi_types=warn"}
+        env |= {"UV_INDEX": first_index} if first_index else {}
+        done = run([*uv_compile(), *arguments], env=env, cwd=folder)
     if done.code:
         raise _explain(job, question, done)
+    for found in re.finditer(
+        r"Fixing invalid requirement .*before: `([^`]+)`; after: `([^`]+)`", done.stderr
+    ):
+        log.warning("an old wheel has the malformed requirement %s, which is read as %s", *found.groups())
     return _read_answer(folder, question, done)
+
+
+def uv_compile() -> list[str]:
+    return [find_uv_bin(), "pip", "compile", "--python", sys.executable, "--no-python-downloads"]
+
+
+def _page_for_uv(job: Job, question: Question, name: str) -> list[IndexFile] | None:
+    """None where uv would find the same by itself, since it caches only what it gets from PyPI directly."""
+    source = question.claims.get(name) or job.source_of(name)
+    if source == PYPI and not job.cutoff:
+        return None
+    offered = [file for file in job.page(source, name) if job.offers(file.sha256, file.uploaded)]
+    by_uv = (file.uploaded and job.cutoff and file.uploaded <= job.cutoff for file in offered)
+    return None if source == PYPI and all(by_uv) else offered
+
+
+def _page_for_pip(question: Question, name: str) -> list[IndexFile]:
+    """pip would mix two indexes, so it gets every page from us; and it is slow over files it cannot use."""
+    releases = question.releases
+    everything = releases.of(canonicalize_name(name), question.claims.get(name)).values()
+    return [file for files in everything for file in files if releases.rank(file.filename) is not None]
 
 
 def _run_pip_tools(job: Job, question: Question, folder: Path) -> Finished:
     if sys.platform != "linux" or job.platform is not Platform.of_machine():
         cause = f"pip-tools resolves only for the machine that runs it, which is not {job.platform}"
         raise InputError(cause, "Choose this machine's platform with --platform, or use --resolver uv.")
-    arguments = [
-        *_write_question(folder, question),
+    command = [
+        *_pip_compile(job, question.python),
+        *_write_question(job, folder, question),
         *("--no-config", "--allow-unsafe", "--strip-extras", "--no-emit-options", "--verbose"),
         f"--cache-dir={job.project.cache.folder('pip-tools')}",
-        *([f"--uploaded-prior-to={job.cutoff.isoformat()}"] if job.cutoff else []),
     ]
-    env = _environment(job) | ({"PIP_ONLY_BINARY": ":all:"} if question.wheels_only else {})
-    return run([*_pip_compile(job, question.python), *arguments], env=env, cwd=folder, timeout=3600)
+    env = tool_environment(job, through_gateway=True)
+    env |= {"PIP_ONLY_BINARY": ":all:"} if question.wheels_only else {}
+    with gateway(partial(_page_for_pip, question)) as index:
+        return run(command, env=env | {"PIP_INDEX_URL": index}, cwd=folder, timeout=3600)
 
 
 def _pip_compile(job: Job, python: str) -> list[str]:
@@ -125,48 +160,50 @@ def _pip_compile(job: Job, python: str) -> list[str]:
     ]
 
 
-def _environment(job: Job) -> dict[str, str]:
-    index, cache = job.sources.pip_index(PYPI), job.project.cache
-    return http.tool_environment() | {
-        "UV_DEFAULT_INDEX": index,
+def tool_environment(job: Job, *, through_gateway: bool = False) -> dict[str, str]:
+    # Our own client goes first: it says best what is wrong with an index, and finds a login in keyring.
+    job.page(PYPI, "ray")
+    cache, env = job.project.cache, http.tool_environment()
+    if through_gateway:
+        env["no_proxy"] = env["NO_PROXY"] = ",".join(filter(None, (env.get("no_proxy"), HOST)))
+    return env | {
+        "UV_DEFAULT_INDEX": with_login(job.sources.pip_index(PYPI)),
         "UV_CACHE_DIR": str(cache.folder("uv")),
         "UV_TOOL_DIR": str(job.scratch / "uv-tools"),
         "UV_HTTP_TIMEOUT": str(http.TIMEOUT_SECONDS[1]),
         "UV_NO_WRAP": "1",
-        "PIP_INDEX_URL": index,
         "PIP_CACHE_DIR": str(cache.folder("pip")),
+        "PIP_DEFAULT_TIMEOUT": str(http.TIMEOUT_SECONDS[1]),
         "PIP_NO_INPUT": "1",
     }
 
 
-def _write_question(folder: Path, question: Question) -> list[str]:
+def _write_question(job: Job, folder: Path, question: Question) -> list[str]:
     """Returns the arguments, which both resolvers understand."""
-    limits = [_without_extras(limit) for limit in question.limits]
-    links = []
-    for installed in question.installed:
-        stand_in = _write_stand_in(folder, installed).as_uri()
-        if installed.fixed:
-            limits.append(f"{installed.name} @ {stand_in}")
-        else:
-            links.append(stand_in)
+    # As constraints, these files reach no sdist's build environment.
+    fixed = {each.name: _write_stand_in(folder, each) for each in question.installed}
+    fixed |= {name: job.named(pin) for name, pin in question.direct.items()}
     files = {
-        "requirements.in": [demand.text for demand in question.requirements],
-        "constraints.in": limits,
-        "links.html": ["<!DOCTYPE html>", *(f'<a href="{html.escape(link)}">file</a>' for link in links)],
+        "requirements.in": [_line(demand, with_extras=True) for demand in question.requirements],
+        "constraints.in": [*map(_line, question.limits), *(f"{n} @ {p.as_uri()}" for n, p in fixed.items())],
         # Both resolvers keep what they can of the pins in their output file.
-        "pins.txt": [f"{name}=={version}" for name, version in question.prefer.items()],
+        "pins.txt": [f"{name}=={version}" for name, version in question.prefer.items() if name not in fixed],
     }
     for name, lines in files.items():
         (folder / name).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
     return [
         *("requirements.in", "--constraint=constraints.in", "--output-file=pins.txt"),
-        *("--no-header", "--annotation-style=line", f"--find-links={(folder / 'links.html').as_uri()}"),
+        *("--no-header", "--annotation-style=line"),
     ]
 
 
-def _without_extras(limit: Demand) -> str:
-    requirement = limit.requirement
-    return f"{limit.name}{requirement.specifier}" + (f"; {requirement.marker}" if requirement.marker else "")
+def _line(demand: Demand, *, with_extras: bool = False) -> str:
+    """Without its address, if it has one."""
+    requirement = demand.requirement
+    extras = f"[{','.join(sorted(requirement.extras))}]" if with_extras and requirement.extras else ""
+    return f"{demand.name}{extras}{requirement.specifier}" + (
+        f"; {requirement.marker}" if requirement.marker else ""
+    )
 
 
 def _write_stand_in(folder: Path, installed: Installed) -> Path:
@@ -189,11 +226,17 @@ def _write_stand_in(folder: Path, installed: Installed) -> Path:
 def _read_answer(folder: Path, question: Question, done: Finished) -> Answer:
     log.debug("%s", done.tail(40))
     installed = {each.name: each.version for each in question.installed}
+    installed |= {name: pin.version for name, pin in question.direct.items()}
     versions: dict[str, str] = {}
     needs: dict[str, set[str]] = {}
     for line in (folder / "pins.txt").read_text(encoding="utf-8").splitlines():
         if pin := re.match(r"(\w[\w.-]*)(?:===?([^\s;]+)| @ )", line):
             name = str(canonicalize_name(pin[1]))
+            if not pin[2] and name not in installed:
+                cause = (
+                    f"{line.partition('# via ')[2]} needs {name} from an address, which a lock cannot hold"
+                )
+                raise RefusedError(cause, f"Use a release of it that asks for {name} by name and version.")
             versions[name] = pin[2] or installed[name]
             for parent in line.partition("# via ")[2].split(", "):
                 needs.setdefault(canonicalize_name(parent.strip()), set()).add(name)
@@ -205,31 +248,29 @@ def _read_answer(folder: Path, question: Question, done: Finished) -> Answer:
 
 
 def _explain(job: Job, question: Question, done: Finished) -> ImagebuildError:
-    said = redact(re.sub(r"(?m)^\s*(warning: .*|(error|cause): |[×╰─▶├│]+ ?)", "", done.stderr)).strip()
-    said = re.sub(r" @ file://\S+?\.whl", " from conda", said)
-    index = job.sources.pip_index(PYPI)
+    said = re.sub(r"(?m)^\s*(warning: .*|.*\bWARN .*|(error|cause): |[×╰─▶├│]+ ?)", "", done.stderr)
+    said = re.sub(r" @ file://\S+\.(whl|tar\.gz|zip)", "", redact(said)).strip()
     if "No solution found" not in said:
+        origin = next((demand.origin for demand in mentioned(question.requirements, said)), None)
         if failed := re.search(r"Failed to (?:download and )?build `([^`]+)`", said):
             cause = f"{failed[1]} has no wheel for the image, and its sdist does not build:\n{done.tail(16)}"
-            origin = next((demand.origin for demand in mentioned(question.requirements, said)), None)
             return RefusedError(cause, "Ask for a version that has a wheel, or take it from conda.", origin)
-        # If the index is out of reach, our own client says best why.
-        project_files(index, question.requirements[0].name)
-        return SurroundingsError(f"uv failed:\n{done.tail()}", "Try again with -v.")
-    for demand in mentioned(question.requirements, said):
-        files = project_files(index, demand.name)
-        if not files and demand.name not in {each.name for each in question.installed}:
-            cause = f"the pip index has no package {demand.name}"
-            return InputError(
-                cause, "Check the spelling, and which index imagebuild doctor shows.", demand.origin
+        if re.search("conflicting URLs|URL dependency|Failed to (read|parse|extract)", said):
+            return RefusedError(
+                f"uv cannot use a package:\n{said[-1500:]}", "Ask for another version.", origin
             )
-        if job.as_of and files and not any(file.uploaded for file in files):
-            cause = f"the pip index gives no upload times for {demand.name}, so as-of cannot be applied"
-            return InputError(cause, "Leave out as-of, or use an index that gives them.", demand.origin)
+        return SurroundingsError(f"uv failed:\n{done.tail()}", "Try again with -v.")
+    given = {each.name for each in question.installed} | question.direct.keys()
+    for demand in mentioned(question.requirements, said):
+        source = question.claims.get(demand.name) or job.source_of(demand.name)
+        if demand.name not in given and not job.page(source, demand.name):
+            remedy = "Check the spelling, and which index imagebuild doctor shows."
+            if source != PYPI:
+                remedy = "Check the spelling. That name is taken from no other source."
+            return InputError(f"{source} has no package {demand.name}", remedy, demand.origin)
     owned = [
         Demand(f"{each.name}=={each.version}", "installed by conda", "A constraint binds conda's choice too.")
         for each in question.installed
-        if each.fixed
     ]
     because = said.partition("\n")[2].partition("\n\nhint:")[0].strip()
     return ConflictError(

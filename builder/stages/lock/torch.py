@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 
 from packaging.version import Version
 
-from builder.adapters.sources import TORCH_PREFIX
 from builder.errors import InputError, RefusedError, SurroundingsError
 from builder.model.cuda import CPU, TORCH_FAMILY, cuda_of_wheels, is_plausible
+from builder.model.definition import Wanted
 from builder.model.platform import Platform
+from builder.model.sources import TORCH_PREFIX, torch_source
 from builder.model.spec import Torch, version_range
 from builder.stages.lock.demands import ConflictError, Demand
 from builder.stages.lock.job import Job
@@ -20,6 +21,7 @@ from builder.stages.lock.resolvers import Question, resolve_with_uv
 _BUILD_LABEL = re.compile(r"\+(cpu|cu\d+)\b")
 # How many releases a refusal looks through for pairs to suggest.
 _SUGGESTED = 8
+_DIFFERENT = "They ask for different builds of torch."
 
 
 @dataclass(frozen=True)
@@ -33,18 +35,22 @@ def torch_demand(job: Job, torch: Torch) -> Demand:
     return Demand(f"torch{version_range(torch.version)}", job.definition.origin("torch", "version"))
 
 
-def labelled_build(demands: Iterable[Demand]) -> TorchBuild:
-    """Without `[torch]`, a pin such as `torch==2.5.1+cu121` says which index is meant."""
-    labels = [label for demand in demands if (label := _label_in(demand))]
-    return TorchBuild(claims=_family_from(labels[0])) if labels else TorchBuild()
+def implied_build(demands: Iterable[Demand], indexes: Iterable[Wanted]) -> TorchBuild:
+    """Without `[torch]`, a pin such as `torch==2.5.1+cu121` says which build is meant, as its index does."""
+    labels = _labels(demands, indexes)
+    if len(set(labels.values())) > 1:
+        raise ConflictError(labels, _DIFFERENT)
+    return TorchBuild(claims=_family_from(next(iter(labels.values())))) if labels else TorchBuild()
 
 
-def choose_build(job: Job, releases: Releases, torch: Torch, others: Sequence[Demand]) -> TorchBuild:
+def choose_build(
+    job: Job, releases: Releases, torch: Torch, others: Sequence[Demand], indexes: Sequence[Wanted]
+) -> TorchBuild:
     """PyPI's if it has the pair, and otherwise that of PyTorch's index. `others` are the env's demands."""
     asked, origin = torch_demand(job, torch), job.definition.origin("torch", "cuda")
     label, build = _label_of(torch.cuda), Demand(f'torch for cuda = "{torch.cuda}"', origin)
-    if clashing := [demand for demand in others if _label_in(demand) not in (None, label)]:
-        raise ConflictError([build, *clashing], "They ask for different builds of torch.")
+    if clashing := [demand for demand, other in _labels(others, indexes).items() if other != label]:
+        raise ConflictError([build, *clashing], _DIFFERENT)
     on_torch = [demand for demand in others if demand.name == "torch"]
     _refuse_contradiction(asked, on_torch, releases.of("torch"))
 
@@ -143,9 +149,14 @@ def _label_of(cuda: str) -> str:
     return CPU if cuda == CPU else f"cu{cuda.replace('.', '')}"
 
 
-def _label_in(demand: Demand) -> str | None:
-    found = demand.name in TORCH_FAMILY and _BUILD_LABEL.search(str(demand.requirement.specifier))
-    return found[1] if found else None
+def _labels(demands: Iterable[Demand], indexes: Iterable[Wanted]) -> dict[Demand, str]:
+    """What asks for one build, with that build's label."""
+    family = (demand for demand in demands if demand.name in TORCH_FAMILY)
+    labels = {d: found[1] for d in family if (found := _BUILD_LABEL.search(str(d.requirement.specifier)))}
+    for index in indexes:
+        if source := torch_source(index):
+            labels[Demand(f"the index {index.text}", index.origin)] = source.removeprefix(TORCH_PREFIX)
+    return labels
 
 
 def _family_from(label: str) -> dict[str, str]:

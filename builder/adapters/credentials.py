@@ -1,0 +1,95 @@
+"""Logins for package sources. Each belongs to one host, and is looked up anew after a redirect."""
+
+import os
+import re
+from base64 import b64encode
+from dataclasses import dataclass, field
+from threading import Lock
+from urllib.parse import quote, unquote, urlsplit
+
+import requests
+
+from builder.progress import log
+
+_from_keyring: dict[str, "Login | None"] = {}
+_asking_keyring = Lock()
+
+
+@dataclass(frozen=True)
+class Login:
+    user: str = field(repr=False)
+    password: str | None = field(repr=False)
+    place: str
+    """Where it was found."""
+
+    def sign(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        request.headers["Authorization"] = self.header
+        return request
+
+    @property
+    def header(self) -> str:
+        return "Basic " + b64encode(f"{self.user}:{self.password or ''}".encode()).decode()
+
+
+def variable_for(url: str) -> str:
+    """A hyphen becomes two underscores, so that a host cannot get the login of a look-alike."""
+    host = (urlsplit(url).hostname or "").upper().replace("-", "__")
+    return "IMAGEBUILD_LOGIN_" + re.sub(r"\W", "_", host)
+
+
+def login_for(url: str) -> Login | None:
+    """From the address, the environment or .netrc; or from keyring, once `ask_keyring` has found one."""
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return None
+    if parts.password is not None:
+        return Login(unquote(parts.username or ""), unquote(parts.password), "its address")
+    if login := _from_keyring.get(_service(url)):
+        return login
+    if parts.username:
+        return Login(unquote(parts.username), None, "its address")
+    if value := os.environ.get(variable := variable_for(url)):
+        user, colon, password = value.partition(":")
+        return Login(user, password if colon else None, variable)
+    found = requests.utils.get_netrc_auth(url)
+    return Login(*found, ".netrc") if found else None
+
+
+def ask_keyring(url: str) -> Login | None:
+    """Only for a host that has refused a request with no password: keyring is slow, and may prompt."""
+    known, service = login_for(url), _service(url)
+    with _asking_keyring:
+        if service not in _from_keyring:
+            _from_keyring[service] = _look_in_keyring(url, known.user if known else None)
+        return _from_keyring[service]
+
+
+def with_login(url: str) -> str:
+    """For a program that takes a login only as part of an address."""
+    if not (login := login_for(url)):
+        return url
+    secret = ":".join(quote(part, safe="") for part in (login.user, login.password) if part is not None)
+    return without_login(url).replace("://", f"://{secret}@", 1)
+
+
+def without_login(url: str) -> str:
+    return re.sub(r"(?<=://)[^/]*@", "", url, count=1)
+
+
+def _service(url: str) -> str:
+    parts = urlsplit(without_login(url))
+    return f"{parts.scheme}://{parts.netloc}"
+
+
+def _look_in_keyring(url: str, user: str | None) -> Login | None:
+    import keyring
+
+    # Cloud back ends read the whole address; a stored password is under the host.
+    for service in (without_login(url), urlsplit(without_login(url)).netloc):
+        try:
+            if found := keyring.get_credential(service, user):
+                return Login(found.username, found.password, "keyring")
+        except Exception as error:  # A back end is another project's code, and may raise anything.
+            log.debug("keyring failed with %s", type(error).__name__)
+    return None

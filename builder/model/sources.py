@@ -1,0 +1,123 @@
+"""The sources that a definition names. A lock knows each by its name alone."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Literal, Self
+from urllib.parse import parse_qs, urlsplit
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from builder.errors import InputError, Origin
+from builder.model.definition import Definition, Wanted
+
+PYPI, CONDA_FORGE = "pypi", "conda-forge"
+TORCH_PREFIX = "pytorch-"
+
+_TORCH_INDEX = re.compile(r".*/whl/(cpu|cu\d+)/?")
+
+
+@dataclass(frozen=True)
+class Source:
+    """A pip index or a conda channel."""
+
+    name: str
+    url: str | None
+    origin: Origin
+    packages: tuple[str, ...] = ()
+
+    def claims(self, package: str) -> bool:
+        return any(fnmatchcase(package, pattern) for pattern in self.packages)
+
+
+def pip_sources(definition: Definition) -> list[Source]:
+    """Those of `[sources]`, then those of requirements files. Of two with one name, the later counts."""
+    found = {}
+    for index, source in enumerate(definition.spec.sources.pip):
+        patterns = tuple(sorted(set(map(canonicalize_name, source.packages))))
+        origin = definition.origin("sources", "pip", index)
+        found[source.name] = Source(source.name, source.url, origin, patterns)
+    written = {_without_login(source.url) for source in found.values() if source.url}
+    for option in (option for env in definition.envs.values() for option in env.indexes):
+        if _without_login(option.text) not in written and not _is_pypi(option.text):
+            name = torch_source(option) or f"index-{_digest(option.text)}"
+            found.setdefault(name, Source(name, option.text, option.origin))
+    return list(found.values())
+
+
+def torch_source(index: Wanted) -> str | None:
+    """Its name, if the address is that of one of PyTorch's builds."""
+    build = _TORCH_INDEX.fullmatch(index.text)
+    return TORCH_PREFIX + build[1] if build else None
+
+
+def conda_sources(definition: Definition) -> list[Source]:
+    """From the strongest to the weakest. conda-forge is always there, since Python comes from it."""
+    found = {
+        channel.name: Source(channel.name, channel.url, definition.origin("sources", "conda", index))
+        for index, channel in enumerate(definition.spec.sources.conda)
+    }
+    found.setdefault(CONDA_FORGE, Source(CONDA_FORGE, None, definition.origin("sources")))
+    return list(found.values())
+
+
+@dataclass(frozen=True)
+class Direct:
+    """A requirement that names its own file or repository."""
+
+    name: str
+    kind: Literal["url", "git", "file"]
+    address: str
+    origin: Origin
+    ref: str = ""
+    subdirectory: str = ""
+    sha256: str = ""
+    """What the address itself says of the file."""
+
+    @classmethod
+    def of(cls, text: str, origin: Origin) -> Self | None:
+        if "@" not in text or not (url := (requirement := Requirement(text)).url):
+            return None
+        name, (address, _, fragment) = canonicalize_name(requirement.name), url.partition("#")
+        options = {key: values[0] for key, values in parse_qs(fragment).items()}
+        subdirectory = options.get("subdirectory", "").strip("/")
+        if git := re.fullmatch(r"git\+((?:https?|ssh|git|file)://[^/]*/[^@]*)(?:@(.+))?", address):
+            return cls(name, "git", git[1], origin, git[2] or "", subdirectory)
+        if subdirectory or not address.startswith(("http://", "https://", "file://")):
+            remedy = "Name a wheel or an sdist by its address or path, or a repository as git+https://…"
+            raise InputError(f"cannot lock {name} from an address of this kind", remedy, origin)
+        kind: Literal["url", "file"] = "file" if address.startswith("file") else "url"
+        return cls(name, kind, address, origin, sha256=options.get("sha256", "").lower())
+
+    @property
+    def source(self) -> str:
+        """What a lock calls it: the same for any login, and for a file wherever the project lies."""
+        if self.kind == "file":
+            return self.kind
+        return f"{self.kind}-{_digest(self.address, self.ref, self.subdirectory, self.sha256)}"
+
+
+def is_direct(source: str) -> bool:
+    return bool(re.fullmatch(r"file|(url|git)-[0-9a-f]{10}", source))
+
+
+def direct_requirements(definition: Definition) -> list[Direct]:
+    everything = (wanted for env in definition.envs.values() for wanted in [*env.pip, *env.constraints])
+    return [direct for wanted in everything if (direct := Direct.of(wanted.text, wanted.origin))]
+
+
+def _without_login(url: str) -> str:
+    return re.sub(r"(?<=://)[^/]*@", "", url).rstrip("/")
+
+
+def _digest(url: str, *more: str) -> str:
+    # A signed link keeps its secret in the query, and gets a new one now and then.
+    return hashlib.sha256("\n".join([_without_login(url.partition("?")[0]), *more]).encode()).hexdigest()[:10]
+
+
+def _is_pypi(url: str) -> bool:
+    from pypi_simple import PYPI_SIMPLE_ENDPOINT
+
+    return _without_login(url).partition("://")[2].split("/")[0] == urlsplit(PYPI_SIMPLE_ENDPOINT).netloc

@@ -1,0 +1,49 @@
+"""Keeps an env's CUDA from changing its major version unasked, and from coming in twice."""
+
+from collections.abc import Mapping, Sequence
+
+from builder.model.cuda import CONDA_RUNTIMES, cuda_of_wheels, env_facts, runtime_wheels
+from builder.model.lock import LockedEnv
+from builder.progress import log
+from builder.stages.lock.demands import ConflictError, Demand, bringing
+
+
+def same_major(old: Mapping[str, str], new: Mapping[str, str]) -> list[Demand]:
+    """Limits that would keep the old versions' CUDA, if the new ones leave it."""
+    before, after = (cuda.partition(".")[0] if cuda else None for cuda in map(cuda_of_wheels, (old, new)))
+    if not (before and after) or before == after:
+        return []
+    return [Demand(f"{name}=={before}.*", f"the lock has CUDA {before}") for name in runtime_wheels()]
+
+
+def tell_kept(kept: Mapping[str, str], passed_over: Mapping[str, str]) -> None:
+    moved = sorted(name for name in kept.keys() & passed_over.keys() if kept[name] != passed_over[name])
+    users = [f"{name} {passed_over[name]}" for name in moved if not name.startswith(("nvidia-", "cuda-"))]
+    log.warning(
+        "kept CUDA %s, since CUDA %s needs another driver; to move, ask for %s in the spec",
+        *(cuda_of_wheels(kept), cuda_of_wheels(passed_over), ", ".join(users) or "its wheels"),
+    )
+
+
+def tell_move(name: str, old: LockedEnv, new: LockedEnv) -> None:
+    before, after = env_facts(name, old), env_facts(name, new)
+    if before and after and before.major != after.major:
+        log.warning(
+            "the env %s moves from CUDA %s to %s: nodes need driver %s or newer, and one of these GPUs: %s",
+            *(name, before.version, after.version, after.least_driver, ", ".join(after.gpu_generations)),
+        )
+
+
+def refuse_two_cudas(env: LockedEnv, conda: Sequence[Demand], pip: Sequence[Demand]) -> None:
+    from_conda = [package for package in env.conda if package.name in CONDA_RUNTIMES]
+    wheels = {pin.name: pin.version for pin in env.pip}
+    if not from_conda or not (version := cuda_of_wheels(wheels)):
+        return
+    conda_side = bringing(conda, {p.name: p.needs for p in env.conda}, CONDA_RUNTIMES)
+    runtimes = wheels.keys() & set(runtime_wheels()) or ["torch"]
+    pip_side = bringing(pip, {pin.name: pin.needs for pin in env.pip}, runtimes)
+    raise ConflictError(
+        [*conda_side, *pip_side],
+        f"conda brings CUDA as {from_conda[0].name} {from_conda[0].version}, and pip brings CUDA {version} "
+        "as wheels. A process would load libraries of both: take CUDA from one of them.",
+    )
