@@ -173,11 +173,11 @@ def bundle_export(project: Project, selection: Selection, file: Path) -> BundleR
     return export_bundle(project, targets, file)
 
 
-def bundle_import(project: Project, file: Path) -> BundleReport:
+def bundle_import(project: Project, file: Path, *, overwrite: bool = False) -> BundleReport:
     """Put a bundle's specs and locks into the project, and its files into the cache."""
     from builder.stages.bundle import import_bundle
 
-    return import_bundle(project, file)
+    return import_bundle(project, file, overwrite=overwrite)
 
 
 def cache_info(project: Project) -> CacheInfo:

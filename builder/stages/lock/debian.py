@@ -72,9 +72,7 @@ def _system(project: Project, definition: Definition, platform: Platform, base: 
         archives = base_image.ubuntu_archives(project, definition, base, platform)
         return System(base.release, platform, archives, "main universe", keyring.encode("latin-1"), status)
     known = Sources(project.settings, project.cache).debian_archives
-    release = (
-        base.release if base else definition if isinstance(definition, str) else definition.spec.base.debian
-    )  # TEMPORARY
+    release = base.release if base else definition.spec.base.debian
     return System(release, platform, {name: known[name] for name in (DEBIAN, SECURITY)}, status=status)
 
 
