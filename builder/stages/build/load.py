@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,8 @@ from builder.model.platform import Platform
 from builder.progress import log, step
 from builder.stages.build.seal import opened
 from builder.stages.render.configuration import CREATED
+
+_LONG_TO_UNPACK_BYTES = 200_000_000
 
 
 def assemble(platform: Platform, layers: Sequence[Layer], config: Mapping[str, Any]) -> Image:
@@ -62,12 +65,17 @@ def _send(engine: Engine, blobs: Store, image: Image, tag: str, title: str, skip
     missing = dict(zip(names[skip:], image.layers[skip:], strict=True))
     entries += [Entry(name, _as_sent(blobs, layer)) for name, layer in missing.items()]
 
-    with step(title, sum(entry.content.size for entry in entries) if missing else None) as progress:
+    size = sum(entry.content.size for entry in entries)
+    with ExitStack() as current:
+        progress = current.enter_context(step(title, size if missing else None))
 
         def stream() -> Iterator[bytes]:
             for chunk in tar_stream(entries):
                 yield chunk
                 progress.advance(len(chunk))
+            if size > _LONG_TO_UNPACK_BYTES:
+                current.close()
+                current.enter_context(step(f"Wait for the engine to unpack {tag}"))
 
         engine.load(stream())
 
