@@ -1,6 +1,7 @@
 """A first spec, and the schema that gives an editor its completion."""
 
 import json
+import os
 from pathlib import Path
 
 from pydantic.json_schema import GenerateJsonSchema
@@ -14,7 +15,6 @@ from builder.stages.project import Project
 SCHEMA_FILE = "spec.schema.json"
 
 _STARTER = """\
-#:schema {schema}
 python = "3.11"
 platforms = {platforms}
 
@@ -47,11 +47,24 @@ def json_schema() -> str:
     return json.dumps(schema, indent=2) + "\n"
 
 
-def write_starter(project: Project, name: str) -> Path:
+def default_platforms() -> list[Platform]:
+    return sorted({Platform.AMD64, Platform.of_machine()})
+
+
+def new_spec_path(project: Project, name: str) -> Path:
     path = project.spec_path(name)
-    if path.exists():
+    if os.path.lexists(path):
         raise InputError("this spec exists already", "Edit it, or choose another name.", Origin(path))
-    platforms = json.dumps(sorted({Platform.AMD64, Platform.of_machine()}))
+    return path
+
+
+def write_spec(path: Path, text: str) -> None:
+    """The schema lies beside the specs, so an editor finds it offline, and in this imagebuild's version."""
     write_file(path.with_name(SCHEMA_FILE), json_schema())
-    write_file(path, _STARTER.format(schema=SCHEMA_FILE, platforms=platforms))
+    write_file(path, f"#:schema ./{SCHEMA_FILE}\n{text}")
+
+
+def write_starter(project: Project, name: str) -> Path:
+    path = new_spec_path(project, name)
+    write_spec(path, _STARTER.format(platforms=json.dumps(default_platforms())))
     return path

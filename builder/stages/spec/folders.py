@@ -54,10 +54,10 @@ class Folder:
         return (self.path / "src").is_dir() and not (self.path / "src" / "__init__.py").exists()
 
 
-def read_folder(path: Path, named_at: Origin | None) -> Folder:
-    folder = Folder(path)
-    if (file := path / "pyproject.toml").is_file():
-        _read_pyproject(folder, read_toml(file, named_at))
+def read_folder(path: Path, named_at: Origin | None, pyproject: Toml | None = None) -> Folder:
+    folder, file = Folder(path), path / "pyproject.toml"
+    if pyproject or file.is_file():
+        _read_pyproject(folder, pyproject or read_toml(file, named_at))
     if "" not in folder.dependencies:
         _read_setuptools(folder, named_at)
     folder.dependencies = {canonicalize_name(extra): each for extra, each in folder.dependencies.items()}

@@ -60,7 +60,10 @@ def parse_location(wanted: Wanted, bases: Sequence[Path], *, editable: bool = Fa
             name, extras = egg["rest"].partition("==")[0], egg["extras"] or extras
         if scheme != "file":
             address = f"{place}#{urlencode(settings, safe='/')}" if settings else place
-            return Location(_remote_name(wanted, scheme, place, name), extras, address, marker)
+            name = _remote_name(
+                wanted, scheme, place, name or settings.get("subdirectory", "").split("/")[-1]
+            )
+            return Location(name, extras, address, marker)
         place = unquote(re.sub(r"^file:(//(localhost)?)?", "", place))
     path = _find(place, bases)
     if not name and (archive := _ARCHIVE.fullmatch(path.name)):
@@ -95,11 +98,16 @@ def _remote_name(wanted: Wanted, scheme: str, address: str, name: str) -> str:
     if scheme not in _FETCHED:
         remedy = "Use an https or git+https address, or a wheel."
         raise InputError(f"cannot lock a {scheme} address", remedy, wanted.origin)
-    archive = _ARCHIVE.fullmatch(unquote(address.partition("?")[0].rpartition("/")[2]))
-    if not name and (scheme.startswith("git+") or not archive):
+    path = unquote(address.partition("?")[0].partition("://")[2].partition("/")[2])
+    if scheme.startswith("git+"):
+        # Most repositories have their package's name, and the lock refuses one that has another.
+        name = name or path.partition("@")[0].rstrip("/").rpartition("/")[2].removesuffix(".git")
+    elif archive := _ARCHIVE.fullmatch(path.rpartition("/")[2]):
+        name = name or archive["name"]
+    if not name:
         cause = f"{redact(address)} does not say which package it holds"
         raise InputError(cause, f"Put the name first: NAME @ {redact(address)}", wanted.origin)
-    return name or (archive["name"] if archive else "")
+    return name
 
 
 def _find(place: str, bases: Sequence[Path]) -> Path:

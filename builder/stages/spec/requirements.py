@@ -97,13 +97,13 @@ class PipReader:
     def finish(self) -> None:
         """Settle what is named twice: a folder stands in for its release, and the user's address wins."""
         pip = self.request.pip
-        while local := [wanted for wanted in pip if _name(wanted) in self._folders]:
-            pip[:] = [wanted for wanted in pip if _name(wanted) not in self._folders]
+        while local := [wanted for wanted in pip if name_of(wanted) in self._folders]:
+            pip[:] = [wanted for wanted in pip if name_of(wanted) not in self._folders]
             for wanted in local:
                 asked = parse_requirement(wanted)
-                self._expand(self._folders[_name(wanted)], asked.extras, str(asked.marker or ""), wanted)
-        placed = {_name(wanted) for wanted in pip if wanted not in self.inherited and "@" in wanted.text}
-        pip[:] = [w for w in pip if not (w in self.inherited and "@" in w.text and _name(w) in placed)]
+                self._expand(self._folders[name_of(wanted)], asked.extras, str(asked.marker or ""), wanted)
+        placed = {name_of(wanted) for wanted in pip if wanted not in self.inherited and "@" in wanted.text}
+        pip[:] = [w for w in pip if not (w in self.inherited and "@" in w.text and name_of(w) in placed)]
 
     def _add_line(self, line: Wanted, parts: Line, constraints: bool) -> None:
         editable = next((value for name, value in parts.options if name == "--editable"), "")
@@ -195,7 +195,7 @@ class PipReader:
                 self._depth -= 1
 
 
-def _name(wanted: Wanted) -> str:
+def name_of(wanted: Wanted) -> str:
     return canonicalize_name(re.split(r"[^\w.-]", wanted.text)[0])
 
 

@@ -37,12 +37,12 @@ def test_only_a_change_of_its_dependencies_makes_the_lock_stale(load):
 def test_a_workspace_member_is_a_folder_too_and_never_comes_from_an_index(load):
     files = {
         "pyproject.toml": '[tool.uv]\nworkspace.members = ["app", "libs/*"]\nsources.core.workspace = true',
-        "app/pyproject.toml": '[project]\nname = "app"\noptional-dependencies.gpu = ["core;os_name<\'z\'"]',
+        "app/pyproject.toml": '[project]\nname = "app"\noptional-dependencies.gpu = ["core;os_name!=\'z\'"]',
         "libs/c/pyproject.toml": '[project]\nname = "core"\ndependencies = ["six", "app"]',
     }
     env = load(SPEC, **files).envs["main"]
     assert [folder.name for folder in env.folders] == ["app", "core"]
-    assert texts(env.pip) == ['six ; os_name < "z"']
+    assert texts(env.pip) == ['six ; os_name != "z"']
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,8 @@ def test_a_workspace_member_is_a_folder_too_and_never_comes_from_an_index(load):
         },
         {
             "pyproject.toml": '[tool.poetry]\nname = "app"\nextras.gpu = ["cupy"]\n'
-            '[tool.poetry.dependencies]\npython = "^3.10"\nsix = "^1.2"\ncupy = { version = "*", optional = true }'
+            '[tool.poetry.dependencies]\npython = "^3.10"\nsix = "^1.2"\n'
+            'cupy = { version = "*", optional = true }'
         },
     ],
 )

@@ -45,6 +45,7 @@ def test_no_spelling_of_the_same_requirements_makes_a_lock_stale(load):
             "-e git+ssh://git@h.example/r#egg=a&subdirectory=s/t",
             "a @ git+ssh://git@h.example/r#subdirectory=s/t",
         ),
+        ("git+https://h.example/a.git@fix/it", "a @ git+https://h.example/a.git@fix/it"),
         ("git+https://h.example/r#egg=a[x]", "a[x] @ git+https://h.example/r"),
         (
             "a @ https://${TOKEN}@h.example/a.zip; os_name=='posix'",
@@ -78,7 +79,7 @@ def test_indexes_are_kept_and_an_option_that_is_not_used_is_named(read, caplog):
         ("-r gone.txt", "cannot read gone.txt"),
         ("--indx-url=https://me:hunter2@h.example", "--indx-url not recognized"),
         ("--no-index", "--no-index"),
-        ("git+https://me:hunter2@h.example/r", "does not say which package"),
+        ("https://me:hunter2@h.example/main.zip", "does not say which package"),
         ("a @ hg+https://h.example/r", "hg.https address"),
         ("a b https://me:hunter2@h.example", "not a requirement"),
         ("certifi @ file:///build/certifi_1700000000/work", "pip freeze"),

@@ -1,0 +1,83 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from builder.cli.output import All, Json, Names, Platforms, Verbose, command, print_json, selection
+from builder.errors import shown
+from builder.progress import human_size
+
+if TYPE_CHECKING:
+    from builder.stages.bundle import BundleReport
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+
+
+@app.callback()
+def bundle() -> None:
+    """Carry specs, locks and every locked file to a site with no network.
+
+    \b
+    Example:
+      imagebuild bundle export demo -o demo.tar
+    """
+
+
+@app.command()
+def export(
+    context: typer.Context,
+    names: Names = None,
+    file: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Where to write.")] = Path(
+        "bundle.tar"
+    ),
+    all_images: All = False,
+    platforms: Platforms = None,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Write one file with the specs, the files that they name, their locks and every locked file.
+
+    \b
+    Example:
+      imagebuild bundle export demo --platform linux/amd64 -o demo.tar
+    """
+    from builder import pipeline
+
+    with command(context, as_json, verbose) as project:
+        report = pipeline.bundle_export(project, selection(names, all_images, platforms), file)
+    _print("wrote", report, as_json)
+
+
+@app.command("import")
+def import_(
+    context: typer.Context,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="What bundle export wrote.")],
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace project files that differ.")
+    ] = False,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Check a bundle, and put its specs and locks into the project and its files into the cache.
+
+    \b
+    Example:
+      imagebuild bundle import demo.tar && imagebuild build --offline
+    """
+    from builder import pipeline
+
+    with command(context, as_json, verbose) as project:
+        report = pipeline.bundle_import(project, file, overwrite=overwrite)
+    _print("imported", report, as_json)
+
+
+def _print(verb: str, report: "BundleReport", as_json: bool) -> None:
+    if as_json:
+        images = [image.model_dump() for image in report.images]
+        print_json(**vars(report) | {"file": shown(report.file), "images": images})
+        return
+    counts = f"{report.locked_files} locked files and {report.project_files} of the project"
+    print(f"{verb} {shown(report.file)} ({human_size(report.size)}): {counts}")
+    for image in report.images:
+        print(f"  {image.name} ({image.platform})")
+    print(f"  sha256 {report.sha256}")

@@ -1,0 +1,120 @@
+"""`bundle export`."""
+
+import hashlib
+import io
+import json
+import os
+import stat
+import tarfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from builder.adapters.files import replacing
+from builder.errors import InputError, Origin, shown
+from builder.model.target import Target
+from builder.progress import log, step
+from builder.stages.bundle import format
+from builder.stages.bundle.format import BundledImage, BundleReport, Manifest, Member, stays_inside
+from builder.stages.fetch import fetch_files
+from builder.stages.project import Project
+from builder.stages.render.app import read_copies
+from builder.stages.render.local_packages import code_files
+
+
+def export_bundle(project: Project, targets: Sequence[Target], file: Path) -> BundleReport:
+    _refuse_other_file(file)
+    members, left_out = _project_members(project, targets)
+    own, store = len(members), project.cache.files
+    with project.cache.in_use():
+        for target in targets:
+            # Damage is cheap to mend here, and not where the bundle is going.
+            for locked in target.lock.files():
+                store.verify(locked.sha256)
+            fetch_files(project, target.lock.files(), definition=target.definition)
+        for sha256, size in sorted({(f.sha256, f.size) for target in targets for f in target.lock.files()}):
+            members[Member(name=format.FILES + sha256, size=size, sha256=sha256)] = store.path(sha256)
+        pairs = sorted({(target.name, target.platform) for target in targets})
+        images = [BundledImage(name=name, platform=platform) for name, platform in pairs]
+        _write(file, Manifest(format=format.FORMAT, images=images, members=list(members)), members)
+    return BundleReport(file, file.stat().st_size, _sha256(file), images, len(members) - own, own, left_out)
+
+
+def _refuse_other_file(file: Path) -> None:
+    """A slip in the order of the arguments must not cost a spec."""
+    if file.is_file() and file.stat().st_size:
+        with file.open("rb") as existing:
+            if existing.read(len(format.MANIFEST)) == format.MANIFEST.encode():
+                return
+    elif file.is_file() or not file.exists():
+        return
+    raise InputError("this exists, and is no bundle", "Name a new file, such as images.tar.", Origin(file))
+
+
+def _write(file: Path, manifest: Manifest, members: dict[Member, Path]) -> None:
+    text = json.dumps(manifest.model_dump(mode="json", exclude_defaults=True), indent=1).encode()
+    with (
+        step(f"Write {shown(file)}", sum(member.size for member in members)) as progress,
+        replacing(file) as output,
+        tarfile.TarFile(fileobj=output, mode="w", format=tarfile.PAX_FORMAT, copybufsize=1 << 20) as tar,
+    ):
+        tar.addfile(Member(name=format.MANIFEST, size=len(text)).header(), io.BytesIO(text))
+        for member, source in members.items():
+            with source.open("rb") if member.sha256 else io.BytesIO() as content:
+                tar.addfile(member.header(), content)
+            progress.advance(member.size)
+
+
+def _project_members(project: Project, targets: Sequence[Target]) -> tuple[dict[Member, Path], list[Path]]:
+    root, real_root = Path(os.path.abspath(project.root)), project.root.resolve()
+    found: dict[str, tuple[Path, str]] = {}
+    left_out = set()
+    for path, link in (each for target in targets for each in _needed(project, target)):
+        path = Path(os.path.abspath(path))
+        name = Path(os.path.relpath(path, root if path.is_relative_to(root) else real_root)).as_posix()
+        if stays_inside(name, link):
+            found[name] = path, link or found.get(name, (path, ""))[1]
+        elif name != ".":
+            left_out.add(path)
+    links = {Path(name) for name, (_, link) in found.items() if link}
+    members = {
+        _member(format.PROJECT + name, *found[name]): found[name][0]
+        for name in sorted(found)
+        if links.isdisjoint(Path(name).parents)
+    }
+    tops = sorted(path for path in left_out if left_out.isdisjoint(path.parents))
+    for path in tops:
+        message = "%s is not in the bundle, since it lies or points outside the project; bring it along"
+        log.warning(message, shown(path))
+    return members, tops
+
+
+def _needed(project: Project, target: Target) -> Iterator[tuple[Path, str]]:
+    """All that a build reads besides the cache. Only in a [[copy]] is a link taken as a link."""
+    definition, spec = target.definition, target.definition.spec
+    lock = project.lock_path(target.name, target.platform)
+    paths = [definition.path, *definition.parents, *filter(Path.is_file, lock.parent.glob("[!.]*"))]
+    paths += filter(Path.is_file, [project.root / ".dockerignore"])
+    for env in definition.envs.values():
+        paths += env.files
+        paths += [path for package in env.folders for path in code_files(package, target)]
+    for index, relative in enumerate(spec.runtime.ca_certificates):
+        paths.append(definition.locate(relative, "runtime", "ca-certificates", index))
+    sources = [definition.locate(copy.from_, "copy", index, "from") for index, copy in enumerate(spec.copy_)]
+    for source, copy in zip(sources, read_copies(target), strict=False):
+        paths += filter(Path.exists, [source, source / ".dockerignore"])
+        if source.is_dir():
+            yield from ((source / file.path, file.link or "") for file in copy.files)
+    yield from ((path, "") for path in paths)
+
+
+def _member(name: str, path: Path, link: str) -> Member:
+    if link or path.is_dir():
+        return Member(name=name, kind="link" if link else "folder", link=link)
+    status = path.stat()
+    kind: format.Kind = "program" if status.st_mode & stat.S_IXUSR else "file"
+    return Member(name=name, kind=kind, size=status.st_size, sha256=_sha256(path))
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,144 @@
+"""A simple Dockerfile on one of Ray's official images. Its folder is taken for the build context."""
+
+import glob
+import json
+import posixpath
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from builder.errors import InputError, Origin
+from builder.model.definition import Wanted
+from builder.model.layout import HOME
+from builder.stages.importers.commands import Script
+from builder.stages.importers.draft import Draft
+from builder.stages.importers.official import add_image
+
+_REASONS = {
+    "USER": "the image runs as ray, and installs need no other user",
+    "CMD": "KubeRay and the launcher give their own command",
+    "ENTRYPOINT": "KubeRay and the launcher give their own command",
+}
+_UNKNOWN_COMMAND = "it installs no package; if it needs no network, add it as [[run]]"
+_VARIABLE = re.compile(r"\$(?:\{(\w+)(?::-([^}]*))?\}|(\w+))")
+
+
+@dataclass(frozen=True)
+class _Instruction:
+    keyword: str
+    arguments: str
+    """With its continuations, so that each command of a RUN keeps its line."""
+    line: Wanted
+
+
+def import_dockerfile(draft: Draft, text: str) -> None:
+    instructions = list(_instructions(text, draft.file))
+    stages = [index for index, each in enumerate(instructions) if each.keyword == "FROM"]
+    if not stages:
+        raise InputError("this Dockerfile has no FROM", "Check that it is whole.", Origin(draft.file))
+    stage = _Stage(draft)
+    for index, instruction in enumerate(instructions):
+        if stages[0] <= index < stages[-1]:
+            draft.leave(instruction.line, "only the last stage is translated")
+            continue
+        try:
+            stage.take(instruction)
+        except ValueError:
+            draft.leave(instruction.line, "its arguments cannot be read")
+
+
+def _instructions(text: str, path: Path) -> Iterator[_Instruction]:
+    lines = enumerate(text.split("\n"), 1)
+    for number, first in lines:
+        if not first.strip() or first.lstrip().startswith("#"):
+            continue
+        parts = [first.strip()]
+        while parts[-1].endswith("\\") and (following := next(lines, None)):
+            part = following[1].rstrip()
+            parts.append("\\" if not part or part.lstrip().startswith("#") else part)
+        if heredoc := re.search(r"<<-?['\"]?(\w+)", parts[-1]):
+            while parts[-1].strip() != heredoc[1] and (following := next(lines, None)):
+                parts.append(following[1])
+        whole = "\n".join(parts)
+        keyword, *arguments = whole.split(None, 1)
+        yield _Instruction(keyword.upper(), "".join(arguments), Wanted(whole, Origin(path, number)))
+
+
+class _Stage:
+    def __init__(self, draft: Draft) -> None:
+        self.draft, self.context = draft, draft.file.absolute().parent
+        self.variables = {"HOME": HOME}
+        self.workdir = HOME
+
+    def take(self, instruction: _Instruction) -> None:
+        draft, line = self.draft, instruction.line
+        text = _VARIABLE.sub(
+            lambda f: self.variables.get(f[1] or f[3]) or f[2] or f[0], instruction.arguments
+        )
+        if instruction.keyword == "RUN":
+            return self._run(text, line)
+        if instruction.keyword not in ("FROM", "ARG", "ENV", "WORKDIR", "COPY", "ADD"):
+            return draft.leave(line, _REASONS.get(instruction.keyword, "a spec has no such setting"))
+        words = _exec_form(text) or shlex.split(text.replace("\\\n", ""))
+        match instruction.keyword, [word for word in words if not word.startswith("--")]:
+            case "FROM", [image, *_]:
+                add_image(draft, Wanted(image, line.origin))
+                if python := re.search(r"(?:^|/)python:(3\.\d+)", image):
+                    draft.pythons.append(Wanted(f"=={python[1]}.*", line.origin))
+            case "ARG", pairs:
+                self.variables |= dict(pair.split("=", 1) for pair in pairs if "=" in pair)
+            case "ENV", [name, *_]:
+                pairs = words if "=" in name else [f"{name}={' '.join(words[1:])}"]
+                for name, value in (pair.split("=", 1) for pair in pairs):
+                    if draft.set_variable(name, Wanted(value, line.origin)):
+                        self.variables[name] = value
+            case "WORKDIR", [path] if "$" not in path:
+                draft.workdir = self.workdir = self._inside(path)
+            case "COPY" | "ADD", [*sources, to] if sources and not re.search(r"--from|://|<<|\$", text):
+                self._copy(sources, to, line)
+            case _:
+                draft.leave(line, "it needs another stage, the network or a variable without a value")
+
+    def _run(self, text: str, line: Wanted) -> None:
+        script = re.sub(r"^(--\S+\s+(\\\n\s*)?)+", lambda found: "\n" * found[0].count("\n"), text)
+        if words := _exec_form(script):
+            script = words[2] if words[1:2] == ["-c"] and len(words) == 3 else shlex.join(words)
+        elif heredoc := re.fullmatch(r"<<-?['\"]?(\w+)['\"]?(\n.*)\1", script, re.DOTALL):
+            script = heredoc[2]
+        file, first = line.origin.file, line.origin.line or 1
+        Script(self.draft, self._locate).read(script, lambda n: Origin(file, first + n - 1), _UNKNOWN_COMMAND)
+
+    def _copy(self, sources: list[str], to: str, line: Wanted) -> None:
+        is_folder = (
+            to.endswith(("/", ".")) or len(sources) > 1 or self._inside(to) in (HOME, "/tmp", self.workdir)
+        )
+        for source in sources:
+            names = sorted(glob.glob(source.lstrip("/") or ".", root_dir=self.context))
+            if not names:
+                self.draft.leave(line, f"{source} is not in the Dockerfile's folder")
+            for path in (self.context / name for name in names):
+                if line.text.upper().startswith("ADD") and re.search(r"\.(tar(\.\w+)?|tgz)$", path.name):
+                    self.draft.leave(line, "[[copy]] unpacks no archive")
+                else:
+                    below = path.name if is_folder and not path.is_dir() else ""
+                    self.draft.copies.append((path, self._inside(posixpath.join(to, below))))
+
+    def _inside(self, path: str) -> str:
+        return posixpath.normpath(posixpath.join(self.workdir, re.sub(r"^~", HOME, path)))
+
+    def _locate(self, name: str) -> Path | None:
+        wanted = Path(self._inside(name))
+        copied = (
+            source / wanted.relative_to(to) for source, to in self.draft.copies if wanted.is_relative_to(to)
+        )
+        return next((path for path in reversed(list(copied)) if path.exists()), None)
+
+
+def _exec_form(text: str) -> list[str]:
+    try:
+        words = json.loads(text.replace("\\\n", ""))
+    except (ValueError, RecursionError):
+        return []
+    return list(map(str, words)) if isinstance(words, list) else []
