@@ -234,10 +234,11 @@ def _base64url(data):
 
 
 @contextmanager
-def running_proxy(folder):
-    """tinyproxy, which lets requests through to loopback only. Gives its address."""
+def running_proxy(folder, password=None):
+    """tinyproxy, which lets requests through to loopback only. Gives its address, with the login."""
     port, config, allowed = free_port(), folder / "tinyproxy.conf", folder / "allowed"
+    login = f"BasicAuth {USER} {password}\n" if password else ""
     allowed.write_text("^127\\.0\\.0\\.1$\n")
-    config.write_text(f'Port {port}\nListen 127.0.0.1\nFilter "{allowed}"\nFilterDefaultDeny Yes\n')
+    config.write_text(f'Port {port}\nListen 127.0.0.1\nFilter "{allowed}"\nFilterDefaultDeny Yes\n{login}')
     with _listening([program("tinyproxy"), "-d", "-c", config], port, folder / "tinyproxy.log") as address:
-        yield f"http://{address}"
+        yield f"http://{USER}:{password}@{address}" if password else f"http://{address}"

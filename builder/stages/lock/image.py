@@ -4,9 +4,8 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from builder.errors import InputError
 from builder.model.cuda import TORCH_FAMILY
-from builder.model.definition import Definition, Wanted
+from builder.model.definition import Wanted
 from builder.model.layout import MAIN
 from builder.model.lock import CondaPackage, Lock, LockedBase, LockedDebian, LockedEnv, LockedFile, LockedRay
 from builder.model.sources import TORCH_PREFIX
@@ -29,13 +28,10 @@ _FOR_TRITON = ("gcc", "libc6-dev")
 _FOR_CONDA = {"python", "as-of", "glibc", "sources.conda"}
 _FOR_PIP = {"ray", "torch", "sources.pip"}
 
-MAX_REQUIREMENTS = 10_000
-
 
 class ImageSolver:
     def __init__(self, job: Job, old: Lock | None) -> None:
         self._old, self._definition = old, job.definition
-        _refuse_too_many(job.definition)
         self._stale = set(stale_parts(job.definition, old) if old else checksums(job.definition))
         self._job = job = replace(job, base=self._base(job))
         if old and job.base != old.base:
@@ -223,19 +219,6 @@ class ImageSolver:
         wanted = definition.apt + [Wanted(name, definition.origin("torch")) for name in _FOR_TRITON if triton]
         return solve_debian(
             job.project, definition, job.platform, wanted, compilers=compilers, keep=keep, base=job.base
-        )
-
-
-def _refuse_too_many(definition: Definition) -> None:
-    lists = [
-        definition.apt,
-        *(each for e in definition.envs.values() for each in (e.pip, e.constraints, e.conda)),
-    ]
-    everything = [wanted for each in lists for wanted in each]
-    if len(everything) > MAX_REQUIREMENTS:
-        cause = f"the image has {len(everything):,} requirements; the limit is {MAX_REQUIREMENTS:,}"
-        raise InputError(
-            cause, "Check that the files are the right ones.", everything[MAX_REQUIREMENTS].origin
         )
 
 

@@ -81,13 +81,13 @@ class Releases:
         return self._rank_of_tags(wheel[3])
 
     def _lowest_rank(self, text: str) -> int | None:
-        return min((self._ranks[tag] for tag in tags.parse_tag(text) if tag in self._ranks), default=None)
+        return min((self._ranks[tag] for tag in _tags(text) if tag in self._ranks), default=None)
 
     def suits_python(self, filename: str) -> bool:
         """On whichever system."""
         if not (wheel := _WHEEL.fullmatch(filename)):
             return True
-        return any((tag.interpreter, tag.abi) in self._interpreters for tag in tags.parse_tag(wheel[3]))
+        return any((tag.interpreter, tag.abi) in self._interpreters for tag in _tags(wheel[3]))
 
     def _runs_on_python(self, file: IndexFile) -> bool:
         with suppress(InvalidSpecifier):
@@ -115,6 +115,14 @@ class Releases:
             *tags.compatible_tags(python, abi, platforms),
         ]
         return {tag: rank for rank, tag in enumerate(dict.fromkeys(ordered))}
+
+
+@cache
+def _tags(text: str) -> frozenset[tags.Tag]:
+    """None for a malformed name, such as the `py36+` of some old wheels."""
+    with suppress(ValueError):
+        return tags.parse_tag(text)
+    return frozenset()
 
 
 def _build_number(filename: str) -> int:
