@@ -177,7 +177,8 @@ def _install(root: Path, own: dict[Member, Path], overwrite: bool) -> None:
             "The locked files are in the cache, and the project is as it was. "
             "For the bundle's versions, pass --overwrite, or import into an empty folder.",
         )
-    for member, path in changed.items():
+    # Links go last, so that none can redirect a path that was checked above.
+    for member, path in sorted(changed.items(), key=lambda item: item[0].kind == "link"):
         if member.kind == "folder":
             path.mkdir(parents=True)
         elif member.kind == "link":

@@ -16,7 +16,7 @@ from builder.stages.importers.launcher import import_launcher, with_defaults
 from builder.stages.importers.projects import import_pylock, import_pyproject, import_uv_lock
 from builder.stages.importers.writing import HASHES_NOTE, spec_tables, spec_text
 from builder.stages.manifests.resources import resources_in
-from builder.stages.manifests.tree import Text
+from builder.stages.manifests.tree import RENDER_FIRST, Text
 from builder.stages.project import Project
 from builder.stages.spec.load import load_definition
 from builder.stages.spec.toml_file import read_toml
@@ -98,7 +98,11 @@ def _translate_toml(draft: Draft) -> str:
 
 
 def _translate_yaml(draft: Draft, text: str) -> str:
-    documents = Text(draft.file, with_defaults(draft, text)).documents
+    try:
+        documents = Text(draft.file, with_defaults(draft, text)).documents
+    except InputError as error:
+        remedy = "Render it first, and import the result." if error.remedy == RENDER_FIRST else error.remedy
+        raise InputError(error.cause, remedy, error.origin) from None
     resources = [found for document in documents for found in resources_in(document)]
     if resources and resources[0].kind == "launcher":
         import_launcher(draft, resources[0].root)

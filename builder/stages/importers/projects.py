@@ -10,10 +10,11 @@ from builder.model.definition import Wanted
 from builder.stages.importers.draft import Draft
 from builder.stages.spec.folders import read_folder
 from builder.stages.spec.pyproject import poetry_range
-from builder.stages.spec.requirements import name_of
+from builder.stages.spec.requirements import can_hold, name_of
 from builder.stages.spec.toml_file import Toml, read_toml
 
 _OPTIONAL = "it is optional; add what the cluster needs of it"
+_UNNEEDED = "only an extra or a group needs it"
 _ABOUT_GROUPS = re.compile(r"""["']([\w.-]+)["'] +(not +)?in +(extras|dependency_groups)""")
 
 
@@ -87,7 +88,7 @@ def import_uv_lock(draft: Draft, lock: Toml) -> None:
         name, source, origin = package["name"].text, package["source"], package["name"].origin
         pin, condition = f"{name}=={package['version'].text}", _condition(package["resolution-markers"])
         if name not in needed:
-            draft.leave(Wanted(pin, origin), "only an extra or a group needs it")
+            draft.leave(Wanted(pin, origin), _UNNEEDED)
         elif source["registry"]:
             env.add_line(Wanted(pin + condition, origin), constraints=True)
             _add_index(draft, source["registry"], [name])
@@ -162,6 +163,9 @@ def import_pylock(draft: Draft, lock: Toml) -> None:
             what = f"=={package['version'].text}" if package["version"] else ""
         condition = _ABOUT_GROUPS.sub(settled, _condition(package["marker"]))
         hashed = f" --hash=sha256:{archive['hashes']['sha256'].text}" if archive["hashes"]["sha256"] else ""
+        if "os_name != 'posix'" in condition and not can_hold(condition[3:], name.origin):
+            draft.leave(Wanted(name.text + what, name.origin), _UNNEEDED)
+            continue
         draft.env().add_line(Wanted(name.text + what + condition + hashed, name.origin))
         if package["index"]:
             _add_index(draft, package["index"], [name.text])

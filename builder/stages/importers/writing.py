@@ -158,7 +158,11 @@ def _indexes(draft: Draft) -> list[dict[str, Any]]:
                 draft.leave(index, "write this index's address under [sources]")
             elif url not in found:
                 packages = draft.claims.get(index.text, [])
-                found[url] = {"name": _source_name(url, len(found)), "url": url, "packages": packages}
+                found[url] = {
+                    "name": _source_name(url, len(found)),
+                    "url": url,
+                    "packages": sorted(set(packages)),
+                }
     return list(found.values())
 
 

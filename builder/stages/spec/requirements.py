@@ -139,7 +139,7 @@ class PipReader:
             cause = f"the constraint {redact(wanted.text)} is a place, not a version"
             raise InputError(cause, "Make it a requirement.", wanted.origin)
         if location and isinstance(location.place, Path):
-            if not _can_hold(location.marker, wanted.origin):
+            if not can_hold(location.marker, wanted.origin):
                 return self.skip(wanted)
             if is_project(location.place):
                 return self._add_folder(location, location.place, wanted)
@@ -151,7 +151,7 @@ class PipReader:
             self.request.files.append(location.place)
         wanted = replace(wanted, text=location.requirement()) if location else wanted
         requirement = parse_requirement(wanted)
-        _can_hold(str(requirement.marker or ""), wanted.origin)
+        can_hold(str(requirement.marker or ""), wanted.origin)
         if constraint and requirement.extras:
             remedy = "Remove them; a constraint only limits the version."
             raise InputError(f"the constraint {wanted.text} has extras", remedy, wanted.origin)
@@ -218,10 +218,10 @@ def _under(marker: str, wanted: Wanted) -> Wanted:
 
 
 def applies_on_linux(wanted: Wanted) -> bool:
-    return _can_hold(str(parse_requirement(wanted).marker or ""), wanted.origin)
+    return can_hold(str(parse_requirement(wanted).marker or ""), wanted.origin)
 
 
-def _can_hold(marker: str, origin: Origin) -> bool:
+def can_hold(marker: str, origin: Origin) -> bool:
     """Whether it is true in some image. Refuses one that cannot be evaluated."""
     if not marker:
         return True
