@@ -145,9 +145,10 @@ class Testbed:
         self.sandbox.spawn(pod.container, [*(shell or pod.entry.shell), node.start_script(resources)])
         try:
             node.wait_until_healthy(failing)
-        except Crash:
+        except Crash as crash:
             # If the command cannot even be imported, this tells more than its printed traceback does.
-            pod.probe("ray_command", "the ray command crashes on start")
+            if not crash.hung_after:
+                pod.probe("ray_command", "the ray command crashes on start")
             raise
         return node
 

@@ -5,16 +5,41 @@ Starting Ray is slow, so faults that do not touch each other share an image and 
 
 import pytest
 
+from builder.adapters.engine import connect
 from builder.model.platform import Platform
 from builder.model.runtime import environment, settings_files
 from builder.model.spec import Runtime
 from builder.stages.project import Project
+from tests.servers import self_signed, wait_until
 from tests.stages.verify.conftest import SITE, failure, having
 
 pytestmark = [pytest.mark.engine, pytest.mark.online]
 
 BAKED = "/opt/conda/envs/minimal-example"
 PROXY = "http://proxy.example.com:3128"
+
+HTTPS_SERVER = """
+import ensurepip, http.server, os, shutil, ssl
+shutil.copytree(ensurepip.__path__[0] + "/_bundled", "/tmp/site/pip")
+os.chdir("/tmp/site")
+os.mkdir("noarch")
+open("noarch/repodata.json", "w").write('{"packages": {"a-1-0.tar.bz2": {"name": "a", "version": "1", '
+                                        '"build": "0", "build_number": 0, "depends": []}}}')
+server = http.server.ThreadingHTTPServer(("127.0.0.1", 8443), http.server.SimpleHTTPRequestHandler)
+context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+context.load_cert_chain("/srv/server.pem")
+server.socket = context.wrap_socket(server.socket, server_side=True)
+server.serve_forever()
+"""
+HTTPS_CLIENTS = """
+site=https://127.0.0.1:8443
+curl --fail $site
+wget -O- $site
+python -c "import requests, urllib.request; urllib.request.urlopen('$site'); requests.get('$site')"
+pip download --index-url $site --dest /tmp/by-pip pip
+uv pip install --default-index $site --target /tmp/by-uv pip
+conda search --override-channels --channel $site a
+"""
 
 
 def test_ray_serve_passes_every_check_that_applies(verify, serve_project, serve_image):
@@ -27,19 +52,39 @@ def test_ray_serve_passes_every_check_that_applies(verify, serve_project, serve_
     assert run.report["logs"] is None
 
 
-def test_the_runtime_tables_proxy_and_index_pass(verify, derive, serve_project):
-    runtime = Runtime.model_validate({"proxy": PROXY, "pip-index": "https://pkgs.example.com/simple"})
-    python = Project(serve_project).read_lock("ray-serve", Platform.of_machine()).python
-    variables = {name: value for name, value in environment(runtime).items() if name != "PATH"}
-    image = derive(variables=variables, files=settings_files(runtime, python))
-    run = verify("--image", image, "--require", "proxy", only=["runtime-pip"]).ok()
-    assert "Ray Client" in run.checks["proxy"]["detail"]
-    assert "pkgs.example.com" in run.checks["runtime-pip"]["detail"]
+class TestAnImageWithAWholeRuntimeTable:
+    @pytest.fixture(scope="class")
+    @classmethod
+    def image(cls, derive, wheels, serve_project, tmp_path_factory):
+        table = {
+            "proxy": PROXY,
+            "pip-index": "https://pkgs.example.com/simple",
+            "ca-certificates": ["ca.crt"],
+        }
+        runtime = Runtime.model_validate(table)
+        python = Project(serve_project).read_lock("ray-serve", Platform.of_machine()).python
+        certificate, key = (path.read_text() for path in self_signed(tmp_path_factory.mktemp("ca")))
+        files = {"/usr/local/share/ca-certificates/ca.crt": certificate, "/srv/server.pem": certificate + key}
+        files |= settings_files(runtime, python) | wheels(python, "uv")
+        script = "update-ca-certificates; pip install --quiet --no-index /wheels/*"
+        return derive(script, environment(runtime), files)
+
+    def test_its_proxy_and_index_pass(self, verify, image):
+        run = verify("--image", image, "--require", "proxy", only=["runtime-pip"]).ok()
+        assert "Ray Client" in run.checks["proxy"]["detail"]
+        assert "with pip and uv; the image's index is https://pkgs." in run.checks["runtime-pip"]["detail"]
+
+    def test_every_client_trusts_its_authority(self, image):
+        with connect().container(image, ["python", "-c", HTTPS_SERVER]) as container:
+            wait_until(lambda: container.run(["curl", "--insecure", "https://127.0.0.1:8443"]).code == 0)
+            done = container.run(["bash", "-exc", HTTPS_CLIENTS])
+        assert done.code == 0, done.tail()
 
 
 class TestAnImageWhoseAgentDies:
     @pytest.fixture(scope="class")
-    def run(self, verify, derive):
+    @classmethod
+    def run(cls, verify, derive):
         script = f"""{SITE}
         echo 'PATH=/usr/bin:/bin' > /etc/profile.d/zz-reset.sh
         rm -r $site/watchfiles*
@@ -90,7 +135,8 @@ END
 
 class TestAnImageThatStartsButCannotWork:
     @pytest.fixture(scope="class")
-    def run(self, verify, derive):
+    @classmethod
+    def run(cls, verify, derive):
         script = f"""{SITE}
         rm /opt/conda/etc/profile.d/conda.sh
         install -d -m 755 /tmp/ray
@@ -128,7 +174,8 @@ END
 
 class TestAnImageWithABareProxy:
     @pytest.fixture(scope="class")
-    def run(self, verify, derive):
+    @classmethod
+    def run(cls, verify, derive):
         variables = {
             "http_proxy": PROXY,
             "RAY_CONDA_HOME": "/nowhere",

@@ -96,9 +96,10 @@ class TestRayTorchCuda:
     TAG = "imagebuild/ray-torch-cuda:latest"
 
     @pytest.fixture(scope="class")
-    def project(self, tmp_path_factory):
-        if not connect().inspect(self.TAG):
-            pytest.skip(f"{self.TAG} is not built; run make torch")
+    @classmethod
+    def project(cls, tmp_path_factory):
+        if not connect().inspect(cls.TAG):
+            pytest.skip(f"{cls.TAG} is not built; run make torch")
         project = tmp_path_factory.mktemp("torch")
         for folder in ("images", "lockfiles"):
             shutil.copytree(REPOSITORY / folder, project / folder)

@@ -39,7 +39,8 @@ def test_check_finds_nothing_in_the_pinned_example(imagebuild, tmp_path):
 @pytest.mark.online
 class TestOnRayServeWithTheExamplesApp:
     @pytest.fixture(scope="class")
-    def run_service(self, verify, derive, tmp_path_factory):
+    @classmethod
+    def run_service(cls, verify, derive, tmp_path_factory):
         files = {f"/app/scorer/{file.name}": file.read_text() for file in EXAMPLE.glob("app/scorer/*.py")}
         image = derive(files=files, variables={"PYTHONPATH": "/app"})
 

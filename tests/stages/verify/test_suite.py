@@ -88,7 +88,7 @@ def test_an_image_that_the_engine_cannot_run_is_refused(verify):
         f'{{"architecture": "{foreign.arch}", "os": "linux", "config": {{}}, "rootfs": {{"type": "layers"}}}}'
     )
     manifest = f'[{{"Config": "config.json", "RepoTags": ["{tag}:latest"], "Layers": []}}]'
-    engine.load([archive_of({"/config.json": config, "/manifest.json": manifest})])
+    engine.load(iter([archive_of({"/config.json": config, "/manifest.json": manifest})]))
     try:
         assert "cannot emulate" in refusal(verify("--image", tag), 3)
     finally:
@@ -126,9 +126,14 @@ def test_a_hang_and_a_required_skip_are_failures(with_checks):
     assert "required, but was skipped: not today" in failure(run, "own.py::test_skips")
 
 
+@pytest.fixture(scope="module")
+def unshared_image(derive):
+    return derive()
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "SIGTERM"])
-def test_an_interrupted_run_leaves_no_container_or_network(derive, tmp_path, number):
-    api, image = connect().api, derive()
+def test_an_interrupted_run_leaves_no_container_or_network(unshared_image, tmp_path, number):
+    api, image = connect().api, unshared_image
     command = [sys.executable, "-m", "builder", "verify", "--image", image, "--check", "node"]
     with subprocess.Popen(
         command,

@@ -1,4 +1,4 @@
-"""Wait until a node's servers answer, or until `ray start` gives up."""
+"""Wait until a node's servers answer, or until the node has died."""
 
 from __future__ import annotations
 
@@ -7,16 +7,22 @@ import socket
 import sys
 import time
 import urllib.request
+from glob import glob
 from pathlib import Path
 from typing import Sequence
 
 direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-def answers(start_log: str, urls: Sequence[str], ports: Sequence[int]) -> bool:
+def holds(path: str, text: bytes) -> bool:
     try:
-        if start_log and b"Ray runtime started" not in Path(start_log).read_bytes():
-            return False
+        return text in Path(path).read_bytes()
+    except OSError:
+        return False
+
+
+def answers(urls: Sequence[str], ports: Sequence[int]) -> bool:
+    try:
         for url in urls:
             direct.open(url, timeout=5).close()
         for port in ports:
@@ -30,7 +36,12 @@ def main(
     start_log: str = "", exit_file: str = "", urls: Sequence[str] = (), ports: Sequence[int] = ()
 ) -> None:
     while not os.path.exists(exit_file):
-        if answers(start_log, urls, ports):
-            return
+        if not start_log or holds(start_log, b"Ray runtime started"):
+            if start_log and not any(holds(path, b"/raylet/raylet\0") for path in glob("/proc/*/cmdline")):
+                # A raylet that follows its agent ends gracefully, and `ray start --block` never notices.
+                Path(exit_file).write_text("the raylet has ended\n")
+                sys.exit("the raylet has ended")
+            if answers(urls, ports):
+                return
         time.sleep(0.2)
     sys.exit(Path(start_log).read_text(encoding="utf-8", errors="replace"))
