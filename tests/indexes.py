@@ -9,7 +9,7 @@ import zipfile
 from datetime import UTC, datetime
 from urllib.parse import quote, unquote
 
-from tests.servers import BASIC, Reply, Server
+from tests.servers import BASIC, Reply, Server, output_of
 
 
 def sha256(content):
@@ -65,6 +65,17 @@ def sdist(name, version, files):
     return f"{name}-{version}.tar.gz", tarball({f"{name}-{version}/{p}": text for p, text in files.items()})
 
 
+def commit(folder, files):
+    """To a git repository, which is made if need be. Returns the commit."""
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    git = ["git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for arguments in (["init", "-qb", "main"], ["add", "."], ["commit", "-qm", "change"]):
+        output_of(*git, *arguments)
+    return output_of(*git, "rev-parse", "HEAD").decode().strip()
+
+
 class Files(Server):
     """Serves `files` by path, with ranges; only to USER, if it is private."""
 
@@ -92,7 +103,7 @@ class Files(Server):
 
 
 class Index(Files):
-    """Like PyPI; or, if `bare`, like PyTorch's index: HTML with no hashes, sizes or times, and 403 for 404."""
+    """Like PyPI; or, if `bare`, like PyTorch's: HTML with no hashes, sizes or times, and 403 for 404."""
 
     def __init__(self, *, bare=False, **options):
         super().__init__(**options)

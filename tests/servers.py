@@ -1,4 +1,4 @@
-"""Servers on loopback: a real registry, a real proxy, and a scripted server for the faults that neither has."""
+"""Servers on loopback: a real registry, a real proxy, and a scripted server for faults that neither has."""
 
 import base64
 import http.client
@@ -156,7 +156,7 @@ def relay(request, address):
 
 
 @contextmanager
-def _listening(command, port, log):
+def listening(command, port, log):
     def answers():
         assert process.poll() is None, log.read_text()
         with socket.socket() as probe:
@@ -184,7 +184,7 @@ def running_registry(folder, *, auth=None, tls=None):
         settings["http"]["tls"] = {"certificate": str(tls[0]), "key": str(tls[1])}
     folder.mkdir(parents=True, exist_ok=True)
     config.write_text(json.dumps(settings | ({"auth": auth} if auth else {})))
-    with _listening([program("docker-registry"), "serve", config], port, folder / "registry.log") as address:
+    with listening([program("docker-registry"), "serve", config], port, folder / "registry.log") as address:
         yield address
 
 
@@ -240,5 +240,5 @@ def running_proxy(folder, password=None):
     login = f"BasicAuth {USER} {password}\n" if password else ""
     allowed.write_text("^127\\.0\\.0\\.1$\n")
     config.write_text(f'Port {port}\nListen 127.0.0.1\nFilter "{allowed}"\nFilterDefaultDeny Yes\n{login}')
-    with _listening([program("tinyproxy"), "-d", "-c", config], port, folder / "tinyproxy.log") as address:
+    with listening([program("tinyproxy"), "-d", "-c", config], port, folder / "tinyproxy.log") as address:
         yield f"http://{USER}:{password}@{address}" if password else f"http://{address}"

@@ -25,5 +25,6 @@ def at_home(home, monkeypatch):
     monkeypatch.setenv("IMAGEBUILD_CACHE_DIR", str(home / "cache"))
     monkeypatch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.null.Keyring")
     monkeypatch.setattr(credentials, "_from_keyring", {})
+    monkeypatch.setattr(credentials, "_expansions", {})
     monkeypatch.setattr(http, "FIRST_PAUSE_SECONDS", 0)
     return home

@@ -9,10 +9,12 @@ from urllib.parse import quote, unquote, urlsplit
 
 import requests
 
+from builder.errors import InputError, Origin
 from builder.progress import log
 
 _from_keyring: dict[str, "Login | None"] = {}
 _asking_keyring = Lock()
+_expansions: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
@@ -32,9 +34,9 @@ class Login:
 
 
 def variable_for(url: str) -> str:
-    """A hyphen becomes two underscores, so that a host cannot get the login of a look-alike."""
-    host = (urlsplit(url).hostname or "").upper().replace("-", "__")
-    return "IMAGEBUILD_LOGIN_" + re.sub(r"\W", "_", host)
+    """A dot becomes one underscore and a hyphen two, so that a look-alike gets no login."""
+    host = (urlsplit(url).hostname or "").upper()
+    return "IMAGEBUILD_LOGIN_" + re.sub(r"[^A-Z0-9.]", "__", host).replace(".", "_")
 
 
 def login_for(url: str) -> Login | None:
@@ -75,6 +77,25 @@ def with_login(url: str) -> str:
 
 def without_login(url: str) -> str:
     return re.sub(r"(?<=://)[^/]*@", "", url, count=1)
+
+
+def expanded(address: str, origin: Origin) -> str:
+    """With each `${NAME}` replaced from the environment, as pip does in a requirements file."""
+
+    def value(found: re.Match[str]) -> str:
+        if not os.environ.get(found[1]):
+            raise InputError(f"this address needs the variable {found[1]}", "Set it.", origin)
+        _expansions[found[0]] = os.environ[found[1]]
+        return _expansions[found[0]]
+
+    return re.sub(r"\$\{([A-Z0-9_]+)\}", value, address)
+
+
+def unexpanded(address: str) -> str:
+    """For messages: some indexes take their token as part of the path."""
+    for variable, value in list(_expansions.items()):
+        address = address.replace(value, variable)
+    return address
 
 
 def _service(url: str) -> str:

@@ -11,12 +11,13 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
+from functools import cache
 from typing import Any, TypeVar
 
 import requests
 import urllib3
 
-from builder.adapters.credentials import Login, ask_keyring, login_for, variable_for
+from builder.adapters.credentials import Login, ask_keyring, login_for, unexpanded, variable_for
 from builder.errors import InputError, SurroundingsError
 from builder.progress import log
 
@@ -49,7 +50,28 @@ class LoginError(SurroundingsError):
     """A server wants a login, or refuses the one it got."""
 
 
+@cache
+def _tls_context(bundle: str) -> ssl.SSLContext:
+    context = urllib3.util.create_urllib3_context()
+    context.load_verify_locations(*((None, bundle) if os.path.isdir(bundle) else (bundle,)))
+    return context
+
+
+class _Adapter(requests.adapters.HTTPAdapter):
+    def cert_verify(self, conn: Any, url: str, verify: Any, cert: Any) -> None:
+        """requests parses the CA bundle for each connection, which costs more than the pages of a lock."""
+        super().cert_verify(conn, url, verify, cert)  # type: ignore[no-untyped-call]
+        # A proxy that itself speaks TLS is checked against the bundle's path.
+        if conn.scheme == "https" and not (conn.proxy and conn.proxy.scheme == "https"):
+            conn.conn_kw["ssl_context"], conn.ca_certs, conn.ca_cert_dir = _tls_context(verify), None, None
+
+
 class _Session(requests.Session):
+    def __init__(self) -> None:
+        super().__init__()
+        self.headers["User-Agent"] = "imagebuild"
+        self.mount("https://", _Adapter())
+
     def rebuild_auth(self, prepared_request: requests.PreparedRequest, response: requests.Response) -> None:
         """A redirect to another host gets that host's own login, or none."""
         url = str(prepared_request.url)
@@ -60,7 +82,8 @@ class _Session(requests.Session):
 
 
 def shown_url(url: str) -> str:
-    """An address without its password, or its query, where a signed link keeps its secret."""
+    """An address without its secrets: a login, a conda token, a variable's value, a signed link's query."""
+    url = re.sub(r"(?<=/t/)[^/]+", "***", unexpanded(url))
     return re.sub(r"^(\w+://)?.*@", r"\1***@", url).partition("?")[0]
 
 
@@ -99,9 +122,8 @@ def send(method: str, url: str, **options: Any) -> requests.Response:
     """One attempt, for use inside `retrying`. Any status but 408, 429 and 5xx is the caller's to judge."""
     if not hasattr(_per_thread, "session"):
         _per_thread.session = _Session()
-        _per_thread.session.headers["User-Agent"] = "imagebuild"
     session: requests.Session = _per_thread.session
-    options = {"timeout": TIMEOUT_SECONDS, "verify": ca_bundle()} | options
+    options |= {"timeout": TIMEOUT_SECONDS, "verify": ca_bundle()}
 
     def signed(login: Login | None) -> requests.Response:
         return session.request(method, url, auth=login.sign if login else None, **options)

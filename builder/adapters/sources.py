@@ -20,6 +20,7 @@ from pydantic import BaseModel, ValidationError
 
 from builder.adapters import sources_debian as debian
 from builder.adapters.cache import Cache
+from builder.adapters.credentials import expanded
 from builder.adapters.http import LoginError, tool_environment
 from builder.adapters.index import IndexFile, project_files
 from builder.adapters.process import run
@@ -39,17 +40,6 @@ def naming(source: str) -> Iterator[None]:
         yield
     except LoginError as error:
         raise SurroundingsError(f"the source {source} refuses access: {error.cause}", error.remedy) from None
-
-
-def expanded(address: str, origin: Origin) -> str:
-    """With each `${NAME}` replaced from the environment, as pip does in a requirements file."""
-
-    def value(found: re.Match[str]) -> str:
-        if not os.environ.get(found[1]):
-            raise InputError(f"this address needs the variable {found[1]}", "Set it.", origin)
-        return os.environ[found[1]]
-
-    return re.sub(r"\$\{([A-Z0-9_]+)\}", value, address)
 
 
 class Sources:

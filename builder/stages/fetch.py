@@ -123,7 +123,7 @@ class _Finder:
 
     def find(self, file: LockedFile) -> _Address | Direct | None:
         """None if its source does not list it."""
-        from builder.adapters.sources import expanded
+        from builder.adapters.credentials import expanded
         from builder.stages import base_image
 
         if (

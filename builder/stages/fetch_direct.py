@@ -38,7 +38,7 @@ def adopt_copy(cache: Cache, path: Path) -> tuple[str, int]:
 def make_again(cache: Cache, pin: PipPackage, direct: Direct) -> bool:
     """Put the pin's file into the cache. False if the repository no longer has its commit."""
     from builder.adapters import git
-    from builder.adapters.sources import expanded
+    from builder.adapters.credentials import expanded
 
     with cache.scratch() as folder:
         if pin.commit:

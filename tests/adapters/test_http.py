@@ -4,6 +4,7 @@ from urllib.parse import quote
 import pytest
 
 from builder.adapters import http
+from builder.adapters.credentials import login_for
 from builder.errors import InputError, SurroundingsError
 from tests.servers import BASIC, PASSWORD, USER, Reply, Server, running_proxy, self_signed, unanswered_address
 from tests.surroundings import own_home  # noqa: F401
@@ -69,6 +70,31 @@ def test_a_private_ca_is_trusted_only_once_a_variable_names_it(tmp_path, monkeyp
             http.request("GET", server.url)
         monkeypatch.setenv("SSL_CERT_FILE", str(tls[0]))
         assert http.request("GET", server.url).ok
+
+
+def test_a_trusted_certificate_still_has_to_name_the_host(tmp_path, monkeypatch):
+    tls = self_signed(tmp_path)
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(tls[0]))
+    with (
+        Server(lambda request: Reply(), tls) as server,
+        pytest.raises(SurroundingsError, match="not trusted"),
+    ):
+        http.request("GET", server.url.replace("127.0.0.1", "localhost"))
+
+
+def test_a_wrong_proxy_password_is_told_from_a_sources_and_is_not_shown(tmp_path, monkeypatch):
+    tls = self_signed(tmp_path)
+    with running_proxy(tmp_path, "right") as proxy, Server(lambda request: Reply(), tls) as server:
+        monkeypatch.setenv("https_proxy", proxy.replace("right", "hunter2"))
+        with pytest.raises(SurroundingsError, match=r"the proxy .* refuses") as raised:
+            http.request("GET", server.url)
+    assert "hunter2" not in f"{raised.value} {raised.value.remedy}"
+
+
+def test_a_hosts_login_is_not_that_of_a_look_alike(monkeypatch):
+    monkeypatch.setenv("IMAGEBUILD_LOGIN_PKGS_EXAMPLE_COM", "me:secret")
+    assert login_for("https://pkgs.example.com/simple").password == "secret"
+    assert login_for("https://pkgs-example.com/simple") is login_for("https://pkgs_example.com") is None
 
 
 def test_a_ca_variable_that_names_no_file_is_bad_input(monkeypatch):

@@ -15,6 +15,8 @@ from builder.stages.lock.demands import ConflictError, Demand
 from builder.stages.lock.job import Job
 
 Rules = dict[Demand, MatchSpec]
+Limits = Mapping[str, Sequence[Demand]]
+"""pip requirements, by the name of the conda package that each binds."""
 
 
 def python_of(packages: Iterable[CondaPackage]) -> CondaPackage:
@@ -36,6 +38,14 @@ def broken_limits(
             )
 
 
+def _unmet(record: RepoDataRecord, limits: Limits) -> list[Demand]:
+    unmet = [
+        limit for limit in limits.get(record.name.normalized, ()) if not limit.admits(str(record.version))
+    ]
+    # conda's tzdata, for one, is no Python package.
+    return unmet if unmet and "python" in map(name_in, record.depends) else []
+
+
 class CondaSolver:
     def __init__(self, job: Job) -> None:
         self._job = job
@@ -54,10 +64,13 @@ class CondaSolver:
         """`limits` and `wishes` are pip requirements on whatever conda installs; a wish gives way."""
         # Most packages have one name in both worlds. The others show theirs once they are opened.
         bounds = {limit: limit.name for limit in [*limits, *wishes] if limit.requirement.specifier}
-        wishes = list(wishes)
+        wishes = [wish for wish in dict.fromkeys(wishes) if wish in bounds]
         while True:
+            by_name = defaultdict(list)
+            for limit, name in bounds.items():
+                by_name[name].append(limit)
             try:
-                packages = with_provides(self._job, self.solve(specs, prefer, bounds))
+                packages = with_provides(self._job, self._solve(specs, prefer, by_name))
             except ConflictError as conflict:
                 if not (given_up := [wish for wish in wishes if wish in conflict.demands]):
                     raise
@@ -84,51 +97,55 @@ class CondaSolver:
             Demand("pip", "conda adds it to Python"),
         ]
         try:
-            return self.solve([*specs, Demand(exact_spec(python_of(main)), "shared")], [*prefer, *main], {})
+            records = self._trial(
+                [*specs, Demand(exact_spec(python_of(main)), "shared")], [*prefer, *main], {}
+            )
         except ConflictError:
-            return self.solve(specs, [*main, *prefer], {})
+            records = self._trial(specs, [*main, *prefer], {})
+        # It is imagebuild's own tool, and the trial's answer spares a second start of conda-lock.
+        return self._pins(records)
 
-    def solve(
-        self, specs: Sequence[Demand], prefer: Sequence[CondaPackage], bounds: Mapping[Demand, str]
+    def _solve(
+        self, specs: Sequence[Demand], prefer: Sequence[CondaPackage], limits: Limits
     ) -> list[CondaPackage]:
-        """Of two preferred pins for one package, the later counts. `bounds` gives each limit's conda name."""
-        job, channels = self._job, self.channels
-        asked = {demand: channels.match_spec(demand) for demand in specs}
+        chosen, hashes = self._trial(specs, prefer, limits), {package.sha256 for package in prefer}
+        if not (moving := {r.name.normalized: r.channel for r in chosen if hash_of(r) not in hashes}):
+            return self._pins(chosen)
+        asked, tests = list(map(self.channels.match_spec, specs)), defaultdict(list)
+        for spec in asked:
+            tests[name_in(spec)].append(spec)
+        candidates = [
+            record
+            for record in self._candidates(moving)
+            if record.channel == moving[name := record.name.normalized]
+            and all(spec.matches(record) for spec in tests[name])
+            and not _unmet(record, limits)
+        ]
+        kept = [record for record in chosen if hash_of(record) in hashes]
+        return self._pins(run_conda_lock(self._job, self.channels, asked, [*kept, *candidates]))
+
+    def _trial(
+        self, specs: Sequence[Demand], prefer: Sequence[CondaPackage], limits: Limits
+    ) -> list[RepoDataRecord]:
+        """Of two preferred pins for one package, the later counts."""
+        asked = {demand: self.channels.match_spec(demand) for demand in specs}
         preferred = {package.name: package.sha256 for package in prefer}
         keepable = [r for r in self._candidates(preferred) if hash_of(r) == preferred[r.name.normalized]]
-        limits = defaultdict(list)
-        for limit, name in bounds.items():
-            limits[name].append(limit)
-
-        def broken(record: RepoDataRecord) -> list[Demand]:
-            unmet = [d for d in limits.get(record.name.normalized, ()) if not d.admits(str(record.version))]
-            # conda's tzdata, for one, is no Python package.
-            return unmet if unmet and "python" in map(name_in, record.depends) else []
-
         # Reading a package's records is slow, so a limit becomes a rule only once an answer breaks it.
         rules: Rules = {}
         while True:
-            chosen = channels.trial(list(asked.values()), list(rules.values()), keepable)
+            chosen = self.channels.trial(list(asked.values()), list(rules.values()), keepable)
             if isinstance(chosen, str):
                 raise self._explain(asked, rules)
-            if not (unmet := [limit for record in chosen for limit in broken(record) if limit not in rules]):
-                break
-            rules |= {limit: self._rule(bounds[limit], limit) for limit in unmet}
-        hashes = set(map(hash_of, keepable))
-        kept = [record for record in chosen if hash_of(record) in hashes]
-        if moving := {r.name.normalized: r.channel for r in chosen if hash_of(r) not in hashes}:
-            tests = defaultdict(list)
-            for spec in asked.values():
-                tests[name_in(spec)].append(spec)
-            candidates = [
-                record
-                for record in self._candidates(moving)
-                if record.channel == moving[name := record.name.normalized]
-                and all(spec.matches(record) for spec in tests[name])
-                and not broken(record)
-            ]
-            chosen = run_conda_lock(job, channels, list(asked.values()), [*kept, *candidates])
-        return sorted(map(channels.pin_of, chosen), key=lambda package: package.name)
+            unmet = {
+                limit: r.name.normalized for r in chosen for limit in _unmet(r, limits) if limit not in rules
+            }
+            if not unmet:
+                return chosen
+            rules |= {limit: self._rule(name, limit) for limit, name in unmet.items()}
+
+    def _pins(self, records: Iterable[RepoDataRecord]) -> list[CondaPackage]:
+        return sorted(map(self.channels.pin_of, records), key=lambda package: package.name)
 
     def _candidates(self, names: Iterable[str]) -> list[RepoDataRecord]:
         return [r for r in self.channels.records(names) if self._job.offers(hash_of(r), r.timestamp)]

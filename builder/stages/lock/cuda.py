@@ -8,9 +8,14 @@ from builder.progress import log
 from builder.stages.lock.demands import ConflictError, Demand, bringing
 
 
+def major_of(versions: Mapping[str, str]) -> str | None:
+    cuda = cuda_of_wheels(versions)
+    return cuda and cuda.partition(".")[0]
+
+
 def same_major(old: Mapping[str, str], new: Mapping[str, str]) -> list[Demand]:
     """Limits that would keep the old versions' CUDA, if the new ones leave it."""
-    before, after = (cuda.partition(".")[0] if cuda else None for cuda in map(cuda_of_wheels, (old, new)))
+    before, after = major_of(old), major_of(new)
     if not (before and after) or before == after:
         return []
     return [Demand(f"{name}=={before}.*", f"the lock has CUDA {before}") for name in runtime_wheels()]

@@ -9,6 +9,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from builder.errors import Origin, RefusedError
+from builder.model.platform import Platform
 from builder.model.sources import Direct
 
 
@@ -40,6 +41,18 @@ class Demand:
     def direct(self) -> Direct | None:
         return Direct.of(self.text, self.origin) if self.origin else None
 
+    def applies(self, platform: Platform, python: str) -> bool:
+        """Whether its marker, if any, holds in the image."""
+        image = {
+            "os_name": "posix",
+            "sys_platform": "linux",
+            "platform_system": "Linux",
+            "platform_machine": platform.machine,
+            "python_version": ".".join(python.split(".")[:2]),
+            "python_full_version": python,
+        }
+        return not self.requirement.marker or self.requirement.marker.evaluate(image)
+
     def admits(self, version: str) -> bool:
         return self.requirement.specifier.contains(version, prereleases=True)
 
@@ -61,6 +74,15 @@ def mentioned(demands: Iterable[Demand], explanation: str) -> list[Demand]:
     """Those whose package a solver's explanation names."""
     words = {canonicalize_name(word) for word in re.findall(r"\w(?:[\w.-]*\w)?", explanation)}
     return [demand for demand in demands if demand.name in words]
+
+
+def allowed_hashes(demands: Iterable[Demand]) -> dict[str, set[str]]:
+    """For each package that has any. As with pip, a file must satisfy every line that gives some."""
+    allowed: dict[str, set[str]] = {}
+    for demand in demands:
+        if demand.hashes:
+            allowed[demand.name] = allowed.get(demand.name, set(demand.hashes)) & set(demand.hashes)
+    return allowed
 
 
 def bringing(

@@ -8,9 +8,9 @@ from urllib.parse import unquote, urlsplit
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from builder.adapters import git, http
+from builder.adapters.credentials import expanded
 from builder.adapters.download import GoneError, download_unknown
-from builder.adapters.process import run
-from builder.adapters.sources import expanded, naming
+from builder.adapters.sources import naming
 from builder.errors import InputError, RefusedError
 from builder.model.lock import PipPackage
 from builder.model.sources import Direct
@@ -18,7 +18,7 @@ from builder.progress import step
 from builder.stages.fetch_direct import adopt, adopt_copy, local_path, local_sha256
 from builder.stages.lock.job import Job
 from builder.stages.lock.releases import Releases
-from builder.stages.lock.resolvers import tool_environment, uv_compile
+from builder.stages.lock.resolvers import run_uv
 
 _SDIST_SUFFIX = re.compile(r"\.(tar\.gz|tgz|zip)$")
 
@@ -108,8 +108,9 @@ def _version_of_wheel(direct: Direct, filename: str) -> str:
 
 def _version_by_uv(job: Job, direct: Direct, url: str) -> str:
     """Often only the project's build back end knows it."""
-    command = [*uv_compile(), "-", "--no-deps", "--format=pylock.toml"]
-    done = run(command, env=tool_environment(job), stdin=f"{direct.name} @ {url}", cwd=job.folder())
+    folder = job.folder()
+    (folder / "requirements.in").write_text(f"{direct.name} @ {url}\n")
+    done = run_uv(job, ["requirements.in", "--no-deps", "--format=pylock.toml"], folder, {})
     if done.code:
         cause = f"cannot read the version of {direct.name} from its source:\n{done.tail(16)}"
         raise RefusedError(cause, "Check that pip can build it, or name a wheel of it.", direct.origin)

@@ -14,7 +14,7 @@ from builder.model.sources import is_direct
 from builder.progress import log
 from builder.stages.lock.conda import CondaSolver, broken_limits, python_of
 from builder.stages.lock.conda_archive import distributions
-from builder.stages.lock.cuda import refuse_two_cudas, same_major, tell_kept, tell_move
+from builder.stages.lock.cuda import major_of, refuse_two_cudas, same_major, tell_kept, tell_move
 from builder.stages.lock.demands import ConflictError, Demand, bringing
 from builder.stages.lock.direct import direct_pin
 from builder.stages.lock.job import Job
@@ -142,16 +142,7 @@ class EnvSolver:
         return pins
 
     def applies(self, demand: Demand, python: str) -> bool:
-        """Whether its marker, if any, holds in the image."""
-        machine, short = self._job.platform.machine, ".".join(python.split(".")[:2])
-        image = {
-            "os_name": "posix",
-            "sys_platform": "linux",
-            "platform_system": "Linux",
-            "platform_machine": machine,
-        }
-        marker = demand.requirement.marker
-        return not marker or marker.evaluate(image | {"python_version": short, "python_full_version": python})
+        return demand.applies(self._job.platform, python)
 
     def _solve_pip(
         self, problem: EnvProblem, conda: Sequence[CondaPackage], movable: Sequence[str]
@@ -194,8 +185,10 @@ class EnvSolver:
             # If the spec asks for the other CUDA, this is a conflict, and the move is announced instead.
             with suppress(ConflictError):
                 steady = replace(question, limits=[*question.limits, *limits])
-                passed_over, answer, question = answer, pip.solve(steady, hold), steady
-                tell_kept(answer.versions, passed_over.versions)
+                other = pip.solve(steady, hold)
+                if major_of(other.versions) == major_of(problem.old.versions()):
+                    tell_kept(other.versions, answer.versions)
+                    question, answer = steady, other
         if limits := matching_audio(answer.versions):
             question = replace(question, limits=[*question.limits, *limits])
             answer = pip.solve(question, hold)

@@ -169,7 +169,7 @@ class ImageSolver:
         return choose_build(self._job, self.envs.pip(python).releases, torch, demands, indexes)
 
     def _shared_torch(self, name: str, baked: EnvProblem, main: LockedEnv) -> TorchBuild:
-        """The main env's build, so that the image holds one copy; unless this env asks for another."""
+        """The main env's index, so that the image holds one copy; unless this env asks for another."""
         demands = [
             d for d in [*baked.pip, *baked.limits] if self.envs.applies(d, python_of(main.conda).version)
         ]
@@ -177,9 +177,9 @@ class ImageSolver:
         torch = next((pin for pin in main.pip if pin.name == "torch"), None)
         if own.claims or not torch or not all(d.admits(torch.version) for d in demands if d.name == "torch"):
             return own
-        claims = dict.fromkeys(TORCH_FAMILY, torch.source) if torch.source.startswith(TORCH_PREFIX) else {}
-        chosen = Demand(f"torch=={torch.version}", self._definition.origin("torch", "version"))
-        return TorchBuild([chosen] if self._definition.spec.torch else [], claims)
+        if torch.source.startswith(TORCH_PREFIX):
+            return TorchBuild(claims=dict.fromkeys(TORCH_FAMILY, torch.source))
+        return own
 
     def _stands(self, name: str) -> bool:
         """Whether nothing calls for solving this env again."""

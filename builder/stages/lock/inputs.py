@@ -3,7 +3,6 @@
 import hashlib
 import json
 import re
-from collections import defaultdict
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -14,6 +13,7 @@ from builder.model.lock import Lock
 from builder.model.sources import Direct, conda_sources, pip_sources
 from builder.model.spec import version_range
 from builder.stages.fetch_direct import local_sha256
+from builder.stages.lock.demands import Demand, allowed_hashes
 
 
 def part_of(env: str, kind: str) -> str:
@@ -52,10 +52,8 @@ def stale_parts(definition: Definition, lock: Lock) -> list[str]:
     # `--hash` options matter only when they rule out a locked file.
     for name, env in definition.envs.items():
         locked = {pin.name: pin.sha256 for pin in lock.all_envs[name].pip} if name in lock.all_envs else {}
-        allowed: dict[str, set[str]] = defaultdict(set)
-        for wanted in [*env.pip, *env.constraints]:
-            if wanted.hashes:
-                allowed[str(canonicalize_name(Requirement(wanted.text).name))].update(wanted.hashes)
+        hashed = [Demand(w.text, w.origin, hashes=w.hashes) for w in [*env.constraints, *env.pip] if w.hashes]
+        allowed = allowed_hashes(d for d in hashed if d.applies(lock.platform, lock.python))
         if any(locked[package] not in allowed[package] for package in locked.keys() & allowed.keys()):
             changed.add(part_of(name, "pip"))
     return sorted(changed)

@@ -1,6 +1,6 @@
 """The pip side of a lock: from requirements to one file for each package."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -15,7 +15,7 @@ from builder.errors import RefusedError, SurroundingsError
 from builder.model.lock import PipPackage
 from builder.model.sources import is_direct
 from builder.progress import step
-from builder.stages.lock.demands import ConflictError, Demand
+from builder.stages.lock.demands import ConflictError, Demand, allowed_hashes
 from builder.stages.lock.job import Job
 from builder.stages.lock.releases import Releases
 from builder.stages.lock.resolvers import Answer, Question, resolve
@@ -82,18 +82,17 @@ class PipSolver:
         job, usable = self._job, [pin for pin in known if self.releases.rank(pin.file) is not None]
         kept = {(pin.name, pin.version, pin.source): pin for pin in usable if job.keeps(pin)}
         by_file = {(pin.source, pin.file): pin for pin in usable if pin.sha256 not in job.gone}
-        hashed = {
-            demand.name: demand for demand in [*question.limits, *question.requirements] if demand.hashes
-        }
+        hashed = {d.name: d for d in [*question.limits, *question.requirements] if d.hashes}
+        hashes = allowed_hashes([*question.limits, *question.requirements])
 
         def pin(name: str) -> PipPackage:
-            allowed = hashed[name].hashes if name in hashed else ()
+            allowed = hashes.get(name, set())
             if not (package := question.direct.get(name)):
                 release = (name, answer.versions[name], question.claims.get(name) or job.source_of(name))
                 package = kept.get(release)
                 if not package or (allowed and package.sha256 not in allowed):
                     package = self._look_up(*release, allowed, by_file)
-            if allowed and package.sha256 not in allowed:
+            if name in hashes and package.sha256 not in allowed:
                 cause = (
                     f"{package.file} has the SHA-256 {package.sha256}, which is not among this line's hashes"
                 )
@@ -112,7 +111,7 @@ class PipSolver:
         name: str,
         version: str,
         source: str,
-        allowed: Sequence[str],
+        allowed: Collection[str],
         known: Mapping[tuple[str, str], PipPackage],
     ) -> PipPackage:
         releases, files = self.releases, self.releases.files(name, version, source)

@@ -5,7 +5,7 @@ import sys
 import zipfile
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib.metadata import version as installed_version
 from pathlib import Path
@@ -90,27 +90,31 @@ def resolve_with_uv(job: Job, question: Question) -> Answer:
         *(["--only-binary=:all:"] if question.wheels_only else []),
         *(["--refresh"] if job.gone else []),
     ]
-    plain = not (job.cutoff or job.sources.indexes or question.claims)
-    with nullcontext() if plain else gateway(partial(_page_for_uv, job, question)) as first_index:
-        env = tool_environment(job, through_gateway=not plain) | {"RUST_LOG": "uv_pypi_types=warn"}
-        env |= {"UV_INDEX": first_index} if first_index else {}
-        done = run([*uv_compile(), *arguments], env=env, cwd=folder)
+    done = run_uv(job, arguments, folder, question.claims)
     if done.code:
         raise _explain(job, question, done)
+    return _read_answer(folder, question, done)
+
+
+def run_uv(job: Job, arguments: Sequence[str], folder: Path, claims: Mapping[str, str]) -> Finished:
+    """`uv pip compile` on the job's sources, which bind what an sdist's build asks for too."""
+    command = [find_uv_bin(), "pip", "compile", "--python", sys.executable, "--no-python-downloads"]
+    plain = not (job.cutoff or job.sources.indexes or claims)
+    # uv tells of a requirement that it had to mend only in its log.
+    env = _environment(job, through_gateway=not plain) | {"RUST_LOG": "uv_pypi_types=warn"}
+    with nullcontext() if plain else gateway(partial(_page_for_uv, job, claims)) as first_index:
+        env |= {"UV_INDEX": first_index} if first_index else {}
+        done = run([*command, *arguments], env=env, cwd=folder)
     for found in re.finditer(
         r"Fixing invalid requirement .*before: `([^`]+)`; after: `([^`]+)`", done.stderr
     ):
         log.warning("an old wheel has the malformed requirement %s, which is read as %s", *found.groups())
-    return _read_answer(folder, question, done)
+    return replace(done, stderr=re.sub(r"(?m)^.*\bWARN .*\n", "", done.stderr))
 
 
-def uv_compile() -> list[str]:
-    return [find_uv_bin(), "pip", "compile", "--python", sys.executable, "--no-python-downloads"]
-
-
-def _page_for_uv(job: Job, question: Question, name: str) -> list[IndexFile] | None:
+def _page_for_uv(job: Job, claims: Mapping[str, str], name: str) -> list[IndexFile] | None:
     """None where uv would find the same by itself, since it caches only what it gets from PyPI directly."""
-    source = question.claims.get(name) or job.source_of(name)
+    source = claims.get(name) or job.source_of(name)
     if source == PYPI and not job.cutoff:
         return None
     offered = [file for file in job.page(source, name) if job.offers(file.sha256, file.uploaded)]
@@ -135,7 +139,7 @@ def _run_pip_tools(job: Job, question: Question, folder: Path) -> Finished:
         *("--no-config", "--allow-unsafe", "--strip-extras", "--no-emit-options", "--verbose"),
         f"--cache-dir={job.project.cache.folder('pip-tools')}",
     ]
-    env = tool_environment(job, through_gateway=True)
+    env = _environment(job, through_gateway=True)
     env |= {"PIP_ONLY_BINARY": ":all:"} if question.wheels_only else {}
     with gateway(partial(_page_for_pip, question)) as index:
         return run(command, env=env | {"PIP_INDEX_URL": index}, cwd=folder, timeout=3600)
@@ -160,9 +164,9 @@ def _pip_compile(job: Job, python: str) -> list[str]:
     ]
 
 
-def tool_environment(job: Job, *, through_gateway: bool = False) -> dict[str, str]:
+def _environment(job: Job, *, through_gateway: bool) -> dict[str, str]:
     # Our own client goes first: it says best what is wrong with an index, and finds a login in keyring.
-    job.page(PYPI, "ray")
+    job.page(job.source_of("ray"), "ray")
     cache, env = job.project.cache, http.tool_environment()
     if through_gateway:
         env["no_proxy"] = env["NO_PROXY"] = ",".join(filter(None, (env.get("no_proxy"), HOST)))
@@ -248,7 +252,7 @@ def _read_answer(folder: Path, question: Question, done: Finished) -> Answer:
 
 
 def _explain(job: Job, question: Question, done: Finished) -> ImagebuildError:
-    said = re.sub(r"(?m)^\s*(warning: .*|.*\bWARN .*|(error|cause): |[×╰─▶├│]+ ?)", "", done.stderr)
+    said = re.sub(r"(?m)^\s*(warning: .*|(error|cause): |[×╰─▶├│]+ ?)", "", done.stderr)
     said = re.sub(r" @ file://\S+\.(whl|tar\.gz|zip)", "", redact(said)).strip()
     if "No solution found" not in said:
         origin = next((demand.origin for demand in mentioned(question.requirements, said)), None)

@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pytest
@@ -34,7 +34,7 @@ class World:
     apt: list
     """What Debian's solver was last asked for."""
     python: str = PYTHON
-    platform: Platform = Platform.of_machine()
+    platform: Platform = field(default_factory=Platform.of_machine)
 
     @property
     def project(self):

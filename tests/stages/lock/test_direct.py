@@ -9,18 +9,7 @@ import pytest
 
 from builder.errors import InputError, RefusedError
 from builder.model.locking import Resolver
-from tests.indexes import project_files, sha256, tarball, wheel
-from tests.servers import output_of
-
-
-def commit(folder, files):
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
-    git = ["git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@example.com"]
-    for arguments in (["init", "-qb", "main"], ["add", "."], ["commit", "-qm", "change"]):
-        output_of(*git, *arguments)
-    return output_of(*git, "rev-parse", "HEAD").decode().strip()
+from tests.indexes import commit, project_files, sha256, tarball, wheel
 
 
 def served(world, filename, content):

@@ -107,6 +107,12 @@ def test_a_wheel_is_chosen_for_the_images_glibc_and_architecture(world):
     assert ("armed" in pins) == (world.platform is Platform.ARM64)
 
 
+def test_a_wheel_with_a_malformed_tag_is_passed_over(world):
+    world.pypi.add("odd", "1")
+    world.pypi.add("odd", "1", tag="py36+-none-any")
+    assert world.spec("odd").pin("odd").file == "odd-1-py3-none-any.whl"
+
+
 def test_an_sdist_is_locked_with_all_that_builds_it(world):
     world.pypi.add("buildertool", "1", "setuptools")
     files = project_files("slow", "1", "click", build_requires=["buildertool"]) | {"speed.c": ""}
@@ -171,6 +177,11 @@ def test_hashes_in_a_requirements_file_bind_the_lock(world):
     assert world.pin("lib").sha256 == plain
     world.write("pins.txt", f"lib==1 --hash=sha256:{'0' * 64}\n")
     assert re.search(r"pins\.txt:1: .*not among this line's hashes", world.refusal(RefusedError))
+
+
+def test_hashes_on_a_line_for_another_system_bind_nothing(world):
+    world.write("pins.txt", f"click==7.0 ; sys_platform == 'win32' --hash=sha256:{'0' * 64}\n")
+    assert world.spec(more='pip-files = ["pins.txt"]').lock() == world.lock(check=True)
 
 
 def test_a_package_that_conda_installs_is_not_installed_by_pip_too(world):

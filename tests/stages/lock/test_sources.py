@@ -10,7 +10,7 @@ from keyring.credentials import SimpleCredential
 
 from builder.errors import InputError, RefusedError, SurroundingsError
 from builder.model.locking import Resolver
-from tests.indexes import Channels, Files, Index
+from tests.indexes import Channels, Files, Index, project_files, sdist
 from tests.servers import PASSWORD, USER, Reply, running_proxy, self_signed
 
 LOGIN = "IMAGEBUILD_LOGIN_127_0_0_1"
@@ -100,6 +100,29 @@ def test_a_wrong_password_names_the_source_and_is_not_shown(world, corp, monkeyp
     ) as raised:
         world.fetch_afresh()
     assert "hunter2" not in f"{raised.value} {raised.value.remedy}"
+
+
+def test_a_token_in_an_indexs_path_is_not_shown(world, corp, monkeypatch):
+    world.write("index.txt", f"--extra-index-url {corp.url}/${{TOKEN}}/simple")
+    world.spec("acme-app", more='pip-files = ["index.txt"]')
+    assert "index.txt:1: this address needs the variable TOKEN" in world.refusal(InputError)
+    monkeypatch.setenv("TOKEN", "hunter2")
+    assert "/${TOKEN}/simple/" in world.refusal(SurroundingsError)
+
+
+def test_what_builds_an_archive_obeys_the_patterns_too(world):
+    with Index() as corp:
+        corp.add("acmetool", "1")
+        world.pypi.add("acmetool", "99")
+        world.write(*sdist("lib", "1", project_files("lib", "1", build_requires=["acmetool"])))
+        (tool,) = (
+            world.spec(
+                "lib @ " + (world.root / "images/lib-1.tar.gz").as_uri(), more=sources(corp, '["acme*"]')
+            )
+            .pin("lib")
+            .build_requires
+        )
+    assert (tool.source, world.pypi.asked_for("acmetool")) == ("corp", [])
 
 
 def test_a_login_does_not_follow_a_redirect_to_another_host(world, corp, monkeypatch):

@@ -53,10 +53,11 @@ def test_another_pair_comes_from_pytorchs_index_which_supplies_only_the_family(w
     assert world.fetch_afresh()
 
 
-def test_a_baked_env_gets_the_same_file(world):
-    lock = world.spec(more=f'{torch("2.9.1", "12.6")}\n[envs.other]\npip = ["torch"]').lock()
+@pytest.mark.parametrize("cuda", ["12.6", "12.8"])
+def test_a_baked_env_gets_the_same_file(world, cuda):
+    lock = world.spec(more=f'{torch("2.9.1", cuda)}\n[envs.other]\npip = ["torch"]').lock()
     assert lock.envs["other"].pip == lock.main.pip
-    assert cuda_facts(lock).version == "12.6"
+    assert cuda_facts(lock).version == cuda
 
 
 @pytest.mark.parametrize("lines", ["torch==2.9.1+cu126", "--extra-index-url {}/whl/cu126\ntorch"])
