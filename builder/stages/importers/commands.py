@@ -14,7 +14,7 @@ from builder.model.layout import MAIN
 from builder.stages.importers.conda import add_environment
 from builder.stages.importers.draft import Draft
 from builder.stages.importers.shell import Command, commands_in
-from builder.stages.manifests.tree import Text
+from builder.stages.spec.environment import yaml_documents
 from builder.stages.spec.pip_syntax import WITH_VALUE
 
 _CONDA = ("conda", "mamba", "micromamba")
@@ -165,7 +165,7 @@ class Script:
         names = [posixpath.basename(name.rstrip("/")) for name in values("-n", "--name", "-p", "--prefix")]
         self.draft.channels += [Wanted(channel, line.origin) for channel in values("-c", "--channel")]
         if (files := values("-f", "--file")) and (path := self._file(files[-1], line)):
-            documents = Text(path, read_text(path, line.origin)).documents
+            documents = yaml_documents(path, read_text(path, line.origin))
             if not documents or not documents[0].is_mapping:
                 return self.draft.leave(line, "its file is no environment.yml")
             add_environment(self.draft, documents[0], [documents[0]["name"].text, *names][-1] or self.env)

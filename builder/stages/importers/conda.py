@@ -4,11 +4,13 @@ import re
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from builder.model.cuda import CONDA_RUNTIMES
 from builder.model.definition import Wanted
 from builder.model.layout import MAIN
 from builder.stages.importers.draft import Draft
 from builder.stages.manifests.tree import Value
 from builder.stages.spec.environment import read_environment
+from builder.stages.spec.requirements import name_of
 
 ANACONDA = re.compile(r"defaults|anaconda|main|free|r|msys2|pkgs/\w+")
 
@@ -43,7 +45,12 @@ def add_environment(draft: Draft, root: Value, name: str) -> None:
 
 def settle_conda(draft: Draft) -> None:
     for env in draft.envs.values():
-        env.request.conda[:] = filter(None, [_settle(draft, wanted) for wanted in env.request.conda])
+        request = env.request
+        request.conda[:] = filter(None, [_settle(draft, wanted) for wanted in request.conda])
+        if "torch" in map(name_of, request.pip):
+            for wanted in [wanted for wanted in request.conda if name_of(wanted) in CONDA_RUNTIMES]:
+                request.conda.remove(wanted)
+                draft.leave(wanted, "pip's torch brings its own CUDA, and the two would clash")
 
 
 def _settle(draft: Draft, wanted: Wanted) -> Wanted | None:

@@ -13,7 +13,7 @@ from builder.errors import InputError, Origin
 from builder.model.definition import Wanted
 from builder.model.layout import HOME
 from builder.stages.importers.commands import Script
-from builder.stages.importers.draft import Draft
+from builder.stages.importers.draft import Draft, is_secret
 from builder.stages.importers.official import add_image
 
 _REASONS = {
@@ -88,7 +88,8 @@ class _Stage:
                 if python := re.search(r"(?:^|/)python:(3\.\d+)", image):
                     draft.pythons.append(Wanted(f"=={python[1]}.*", line.origin))
             case "ARG", pairs:
-                self.variables |= dict(pair.split("=", 1) for pair in pairs if "=" in pair)
+                defaults = (pair.split("=", 1) for pair in pairs if "=" in pair)
+                self.variables |= {name: value for name, value in defaults if not is_secret(name)}
             case "ENV", [name, *_]:
                 pairs = words if "=" in name else [f"{name}={' '.join(words[1:])}"]
                 for name, value in (pair.split("=", 1) for pair in pairs):

@@ -16,6 +16,14 @@ from builder.stages.spec.requirements import PipReader
 _SECRET = r"\w*(?:token|passw(?:or)?d|secret|credential|_key|apikey)(?![a-z])[\w-]*"
 _SECRET_VALUE = re.compile(rf"""(\b{_SECRET}["']?[=: ] *)("[^"]*"|'[^']*'|\S+)""", re.IGNORECASE)
 _OTHER_SECRETS = re.compile(r"(bearer |basic |curl .*?(?:-u|--user) *|\?(?=\S*=))[^\s\"']+", re.IGNORECASE)
+_OURS = {"PATH": "the image sets PATH itself"} | dict.fromkeys(
+    ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"),
+    "if the cluster needs a proxy, set proxy and no-proxy in [runtime], which keeps Ray's traffic off it",
+)
+
+
+def is_secret(variable: str) -> bool:
+    return bool(re.fullmatch(_SECRET, variable, re.IGNORECASE))
 
 
 def without_secrets(text: str) -> str:
@@ -75,15 +83,15 @@ class Draft:
 
     def set_variable(self, name: str, value: Wanted) -> bool:
         """Returns whether it was taken."""
-        if re.fullmatch(_SECRET, name, re.IGNORECASE) or redact(value.text) != value.text:
+        if is_secret(name) or redact(value.text) != value.text:
             reason = "it looks like a secret, which anyone with the image could read; set it at run time"
             self.leave(Wanted(f"{name}=***", value.origin), reason)
             return False
         folders = [part for part in value.text.split(":") if part not in ("", "$PYTHONPATH", "${PYTHONPATH}")]
         if name == "PYTHONPATH" and all(re.fullmatch(r"(/[\w-][\w.-]*)+/?", folder) for folder in folders):
             self.python_path += folders
-        elif name == "PATH" or re.search(r"[$`]", value.text) or not VARIABLE_NAME.fullmatch(name):
-            reason = "the image sets PATH itself" if name == "PATH" else "only a shell can work this out"
+        elif name.upper() in _OURS or re.search(r"[$`]", value.text) or not VARIABLE_NAME.fullmatch(name):
+            reason = _OURS.get(name.upper(), "only a shell can work this out")
             self.leave(Wanted(f"{name}={value.text}", value.origin), reason)
             return False
         else:

@@ -14,10 +14,10 @@ from builder.stages.importers.draft import Draft, Remark
 from builder.stages.importers.kuberay import import_kuberay
 from builder.stages.importers.launcher import import_launcher, with_defaults
 from builder.stages.importers.projects import import_pylock, import_pyproject, import_uv_lock
-from builder.stages.importers.writing import HASHES_NOTE, spec_tables, spec_text
+from builder.stages.importers.writing import HASHES_NOTE, LOGIN_NOTE, spec_tables, spec_text
 from builder.stages.manifests.resources import resources_in
-from builder.stages.manifests.tree import RENDER_FIRST, Text
 from builder.stages.project import Project
+from builder.stages.spec.environment import yaml_documents
 from builder.stages.spec.load import load_definition
 from builder.stages.spec.toml_file import read_toml
 from builder.stages.starter import new_spec_path, write_spec
@@ -64,9 +64,7 @@ def _place(remark: Remark) -> tuple[Path, int]:
 def _translate(draft: Draft, text: str) -> str:
     """The content decides, since these files go by many names. Returns the kind."""
     suffix = draft.file.suffix.lower()
-    if re.search(r"^FROM +\S", text, re.MULTILINE) or re.search(
-        "(docker|container)file", draft.file.name, re.I
-    ):
+    if re.search(r"^FROM +\S", text, re.MULTILINE) or "dockerfile" in draft.file.name.lower().split("."):
         import_dockerfile(draft, text)
         return "Dockerfile"
     if suffix == ".toml" or re.search(r"^\[\[?[a-z][\w.-]*\]\]?$", text, re.MULTILINE):
@@ -98,11 +96,7 @@ def _translate_toml(draft: Draft) -> str:
 
 
 def _translate_yaml(draft: Draft, text: str) -> str:
-    try:
-        documents = Text(draft.file, with_defaults(draft, text)).documents
-    except InputError as error:
-        remedy = "Render it first, and import the result." if error.remedy == RENDER_FIRST else error.remedy
-        raise InputError(error.cause, remedy, error.origin) from None
+    documents = yaml_documents(draft.file, with_defaults(draft, text))
     resources = [found for document in documents for found in resources_in(document)]
     if resources and resources[0].kind == "launcher":
         import_launcher(draft, resources[0].root)
@@ -110,7 +104,7 @@ def _translate_yaml(draft: Draft, text: str) -> str:
     if resources := [resource for resource in resources if resource.kind != "kustomization"]:
         import_kuberay(draft, resources)
         return "KubeRay manifest"
-    if len(documents := list(filter(None, documents))) == 1 and documents[0]["dependencies"]:
+    if len(documents) == 1 and documents[0]["dependencies"]:
         import_environment(draft, documents[0])
         return "conda environment"
     cause = "this YAML has no conda dependencies, no launcher's provider and no KubeRay resource"
@@ -123,4 +117,4 @@ def _link(draft: Draft, tables: dict[str, Any], folder: Path) -> None:
     inside = all(Path(os.path.abspath(file)).is_relative_to(root) for file in request.files)
     if inside and not draft.left_out and not request.indexes:
         tables["packages"] = {"pip-files": [os.path.relpath(draft.file, folder)]}
-        draft.notes = [note for note in draft.notes if note != HASHES_NOTE]
+        draft.notes = [note for note in draft.notes if not note.endswith((HASHES_NOTE, LOGIN_NOTE))]

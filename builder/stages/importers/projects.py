@@ -9,7 +9,7 @@ from builder.errors import InputError
 from builder.model.definition import Wanted
 from builder.stages.importers.draft import Draft
 from builder.stages.spec.folders import read_folder
-from builder.stages.spec.pyproject import poetry_range
+from builder.stages.spec.pyproject import Workspaces, poetry_range
 from builder.stages.spec.requirements import can_hold, name_of
 from builder.stages.spec.toml_file import Toml, read_toml
 
@@ -20,7 +20,7 @@ _ABOUT_GROUPS = re.compile(r"""["']([\w.-]+)["'] +(not +)?in +(extras|dependency
 
 def import_pyproject(draft: Draft, toml: Toml) -> None:
     tool, env = toml["tool"], draft.env()
-    folder = read_folder(toml.path.absolute().parent, None, toml)
+    folder = read_folder(toml.path.absolute().parent, None, Workspaces(), toml)
     is_package = (
         tool["uv"]["package"].value is not False and tool["poetry"]["package-mode"].value is not False
     )

@@ -40,7 +40,9 @@ def choose_versions(draft: Draft) -> Versions:
     # The dashboard, jobs and KubeRay's probes all need `default`.
     extras |= set() if extras & {"all", "serve"} else {canonicalize_name("default")}
     exact = next((each.version for each in ray if each.operator == "==" and "*" not in each.version), "")
-    version = exact + ".0" * (2 - exact.count(".")) if exact else str(ray)
+    version = (
+        exact + ".0" * (2 - exact.count(".")) if exact else ",".join(sorted(map(str, ray), reverse=True))
+    )
     return Versions(_choose_python(draft, ray), version, sorted(extras))
 
 

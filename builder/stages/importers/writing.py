@@ -20,11 +20,14 @@ from builder.model.sources import CONDA_FORGE, TORCH_PREFIX, torch_source
 from builder.stages.importers.conda import ANACONDA, settle_conda
 from builder.stages.importers.draft import Draft, EnvDraft
 from builder.stages.importers.versions import choose_versions
+from builder.stages.spec.locations import is_address
 from builder.stages.spec.requirements import name_of
 from builder.stages.starter import default_platforms
 
 HASHES_NOTE = "the versions are kept without their --hash options; the lock has its own hashes"
+LOGIN_NOTE = "the login is left out of this address; put it in ~/.netrc"
 
+_NO_SECRET = re.compile(r"git\+ssh://git@|[\w+]+://([\w-]+:|\$\{\w+\}:)?\$\{\w+\}@")
 _LOGIN = re.compile(r"(?<=://)[^/\s]*@")
 _WIDTH = 100
 
@@ -99,9 +102,10 @@ def _env_table(draft: Draft, env: EnvDraft, folder: Path) -> dict[str, list[str]
     def written(wanted: Wanted) -> str:
         if not (url := Requirement(wanted.text).url):
             return wanted.text
-        place = (
-            relative(unquote(urlsplit(url).path)) if url.startswith("file:") else _public(draft, wanted, url)
-        )
+        if url.startswith("file:"):
+            place = relative(unquote(urlsplit(url).path))
+        else:
+            place = url if _NO_SECRET.match(url) else _public(draft, wanted, url)
         return wanted.text.replace(url, place) + "".join(f" --hash=sha256:{h}" for h in wanted.hashes)
 
     request = env.request
@@ -120,9 +124,9 @@ def _env_table(draft: Draft, env: EnvDraft, folder: Path) -> dict[str, list[str]
 
 
 def _public(draft: Draft, wanted: Wanted, url: str) -> str:
-    if url.startswith("git+ssh://git@") or not _LOGIN.search(url):
+    if not _LOGIN.search(url):
         return url
-    draft.note("the login is left out of this address; put it in ~/.netrc", wanted.origin)
+    draft.note(LOGIN_NOTE, wanted.origin)
     return _LOGIN.sub("", url)
 
 
@@ -154,7 +158,7 @@ def _indexes(draft: Draft) -> list[dict[str, Any]]:
             url = _public(draft, index, index.text)
             if torch_source(index):
                 draft.leave(index, "[torch] chooses a build of torch, for every env")
-            elif "$" in url or not urlsplit(url).hostname:
+            elif "$" in url:
                 draft.leave(index, "write this index's address under [sources]")
             elif url not in found:
                 packages = draft.claims.get(index.text, [])
@@ -173,7 +177,7 @@ def _channels(draft: Draft) -> list[str | dict[str, str]]:
             draft.leave(channel, "conda-forge takes the place of Anaconda's channels")
         elif re.fullmatch(r"[a-z0-9][a-z0-9_.-]*", channel.text):
             found.setdefault(channel.text, channel.text)
-        elif re.fullmatch(r"https?://[^\s$]+", channel.text) and "/t/" not in channel.text:
+        elif re.fullmatch(r"(?!.*/t/)https?://[^\s$]+", channel.text) and is_address(channel.text):
             url = _public(draft, channel, channel.text)
             found.setdefault(url, {"name": _source_name(url, len(found)), "url": url})
         else:

@@ -10,7 +10,8 @@ from builder.adapters.files import read_text
 from builder.errors import InputError, Origin
 from builder.model.definition import Wanted
 from builder.model.spec import VARIABLE_NAME
-from builder.stages.manifests.tree import Collection, Text, Value
+from builder.stages.manifests.tree import RENDER_FIRST, Collection, Text, Value
+from builder.stages.spec.pasted import explained
 from builder.stages.spec.requirements import PipReader
 
 _KEYS = ("name", "prefix", "channels", "dependencies", "variables", "platforms", "category")
@@ -19,9 +20,18 @@ _SYSTEM = re.compile(r"(not )?(linux|unix|osx|win|arm64)\w*")
 _EXPORTED = re.compile(r"(?P<release>[^=<>\s]+=[^=*\s]+)=(?P<build>[\w.+]+)")
 
 
+def yaml_documents(path: Path, text: str) -> list[Value]:
+    """Those that are not empty."""
+    try:
+        return list(filter(None, Text(path, text).documents))
+    except InputError as error:
+        remedy = "Render it first, and name the result." if error.remedy == RENDER_FIRST else error.remedy
+        raise explained(InputError(error.cause, remedy, error.origin), text) from None
+
+
 def read_environment_file(reader: PipReader, path: Path, named_at: Origin | None) -> list[Wanted]:
     """Returns its channels."""
-    documents = [document for document in Text(path, read_text(path, named_at)).documents if document]
+    documents = yaml_documents(path, read_text(path, named_at))
     if len(documents) != 1:
         cause = "the file has several YAML documents" if documents else "the file is empty"
         raise InputError(cause, "List all packages under one `dependencies:`.", Origin(path))

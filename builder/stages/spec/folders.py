@@ -14,7 +14,7 @@ from builder.adapters.files import read_text
 from builder.errors import InputError, Origin, shown
 from builder.model.definition import LocalPackage, Wanted
 from builder.stages.spec.pip_syntax import logical_lines, split_line
-from builder.stages.spec.pyproject import poetry_dependencies, with_uv_sources, workspace_of
+from builder.stages.spec.pyproject import Workspaces, poetry_dependencies
 from builder.stages.spec.toml_file import Toml, read_toml
 
 _STATIC = "List them under [project] dependencies in pyproject.toml, or build a wheel and name that."
@@ -54,10 +54,12 @@ class Folder:
         return (self.path / "src").is_dir() and not (self.path / "src" / "__init__.py").exists()
 
 
-def read_folder(path: Path, named_at: Origin | None, pyproject: Toml | None = None) -> Folder:
+def read_folder(
+    path: Path, named_at: Origin | None, workspaces: Workspaces, pyproject: Toml | None = None
+) -> Folder:
     folder, file = Folder(path), path / "pyproject.toml"
     if pyproject or file.is_file():
-        _read_pyproject(folder, pyproject or read_toml(file, named_at))
+        _read_pyproject(folder, pyproject or read_toml(file, named_at), workspaces)
     if "" not in folder.dependencies:
         _read_setuptools(folder, named_at)
     folder.dependencies = {canonicalize_name(extra): each for extra, each in folder.dependencies.items()}
@@ -69,13 +71,13 @@ def read_folder(path: Path, named_at: Origin | None, pyproject: Toml | None = No
     return folder
 
 
-def _read_pyproject(folder: Folder, toml: Toml) -> None:
+def _read_pyproject(folder: Folder, toml: Toml, workspaces: Workspaces) -> None:
     project, tool = toml["project"], toml["tool"]
     about = project or tool["poetry"]
     folder.name, folder.version = about["name"].text, about["version"].text
     folder.scripts = {name: str(target.value) for name, target in about["scripts"].table().items()}
     folder.compiles = toml["build-system"]["build-backend"].text.startswith(_COMPILING_BACKENDS)
-    folder.files += dict.fromkeys([toml.path, workspace_of(toml).path])
+    folder.files += dict.fromkeys([toml.path, workspaces.root_of(toml).path])
     _read_layout(folder, tool)
     dynamic, in_files = [item.text for item in project["dynamic"].items()], tool["setuptools"]["dynamic"]
     if tool["poetry"]["dependencies"] and not project["dependencies"]:
@@ -83,12 +85,12 @@ def _read_pyproject(folder: Folder, toml: Toml) -> None:
     elif in_files["dependencies"]:
         folder.dependencies[""] = _listed_in(folder, [f.wanted for f in _files(in_files["dependencies"])])
     elif project and "dependencies" not in dynamic:
-        folder.dependencies[""] = with_uv_sources(project["dependencies"].items(), toml)
+        folder.dependencies[""] = workspaces.placed(project["dependencies"].items(), toml)
     elif project and not any((folder.path / name).is_file() for name in ("setup.py", "setup.cfg")):
         cause = "its dependencies are dynamic, so only a build could tell them"
         raise InputError(cause, _STATIC, project["dynamic"].origin)
     for extra, listed in project["optional-dependencies"].table().items():
-        folder.dependencies[extra] = with_uv_sources(listed.items(), toml)
+        folder.dependencies[extra] = workspaces.placed(listed.items(), toml)
     for extra, setting in in_files["optional-dependencies"].table().items():
         folder.dependencies[extra] = _listed_in(folder, [file.wanted for file in _files(setting)])
 

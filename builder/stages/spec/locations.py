@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import parse_qsl, unquote, urlencode
+from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 from packaging.utils import canonicalize_name
 
@@ -84,6 +84,15 @@ def missing(wanted: Wanted, path: Path) -> InputError:
     return InputError(f"{shown(path)} does not exist", remedy, wanted.origin)
 
 
+def is_address(text: str) -> bool:
+    """Whether it has a host, and a port that is a number if any."""
+    try:
+        parts = urlsplit(re.sub(r"\$\{\w+\}", "1", text))
+        return bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+
+
 def is_project(path: Path) -> bool:
     return any(os.path.isfile(path / name) for name in PROJECT_FILES)
 
@@ -98,6 +107,9 @@ def _remote_name(wanted: Wanted, scheme: str, address: str, name: str) -> str:
     if scheme not in _FETCHED:
         remedy = "Use an https or git+https address, or a wheel."
         raise InputError(f"cannot lock a {scheme} address", remedy, wanted.origin)
+    if scheme != "git+file" and not is_address(address):
+        remedy = "Write it as https://host/path, or as git+ssh://git@host/path with no colon before the path."
+        raise InputError(f"{redact(address)} is not a valid address", remedy, wanted.origin)
     path = unquote(address.partition("?")[0].partition("://")[2].partition("/")[2])
     if scheme.startswith("git+"):
         # Most repositories have their package's name, and the lock refuses one that has another.

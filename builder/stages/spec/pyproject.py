@@ -3,6 +3,8 @@
 import os
 import re
 from collections.abc import Iterable
+from functools import cache
+from glob import glob
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -13,30 +15,50 @@ from builder.stages.spec.pip_syntax import parse_requirement
 from builder.stages.spec.toml_file import Toml, read_toml
 
 
-def workspace_of(toml: Toml) -> Toml:
-    """The pyproject.toml of the uv workspace that this one is a member of, or else itself."""
-    for folder in toml.path.resolve().parent.parents if not toml["tool"]["uv"]["workspace"] else ():
-        if (path := folder / "pyproject.toml").is_file():
-            above = read_toml(path, None)
-            return above if toml.path.resolve() in map(Path.resolve, _members(above)) else toml
-    return toml
+class Workspaces:
+    """uv's workspaces. Each is read once, however many of its members are named."""
 
+    def __init__(self) -> None:
+        self._read = cache(lambda path: read_toml(path, None))
+        self._members = cache(self._find_members)
 
-def with_uv_sources(dependencies: Iterable[Toml], toml: Toml) -> list[Wanted]:
-    """Each dependency, at the place that `[tool.uv.sources]` gives it."""
-    workspace, found = workspace_of(toml), []
-    tables = [file["tool"]["uv"]["sources"].table() for file in (workspace, toml)]
-    sources = {canonicalize_name(name): source for table in tables for name, source in table.items()}
-    for dependency in dependencies:
-        asked = parse_requirement(dependency.wanted)
-        name = canonicalize_name(asked.name)
-        placed = [
-            _requirement(name, asked.extras, f" @ {place}", [str(asked.marker or ""), source["marker"].text])
-            for source in (sources[name].one_or_many() if name in sources else [])
-            if (place := _member(name, workspace, source) if source["workspace"] else _place(source))
-        ]
-        found += [Wanted(text, dependency.origin) for text in placed or [dependency.text.strip()]]
-    return found
+    def root_of(self, toml: Toml) -> Toml:
+        """The pyproject.toml of the workspace that this one is a member of, or else itself."""
+        path = Path(os.path.abspath(toml.path))
+        for folder in path.parent.parents if not toml["tool"]["uv"]["workspace"] else ():
+            if (above := folder / "pyproject.toml").is_file():
+                return self._read(above) if path in self._members(above).values() else toml
+        return toml
+
+    def placed(self, dependencies: Iterable[Toml], toml: Toml) -> list[Wanted]:
+        """Each dependency, at the place that `[tool.uv.sources]` gives it."""
+        root, found = self.root_of(toml), []
+        tables = [file["tool"]["uv"]["sources"].table() for file in (root, toml)]
+        sources = {canonicalize_name(name): source for table in tables for name, source in table.items()}
+        for dependency in dependencies:
+            asked, texts = parse_requirement(dependency.wanted), []
+            name = canonicalize_name(asked.name)
+            for source in sources[name].one_or_many() if name in sources else []:
+                if place := self._member(name, root, source) if source["workspace"] else _place(source):
+                    markers = [str(asked.marker or ""), source["marker"].text]
+                    texts.append(_requirement(name, asked.extras, f" @ {place}", markers))
+            found += [Wanted(text, dependency.origin) for text in texts or [dependency.text.strip()]]
+        return found
+
+    def _member(self, name: str, root: Toml, source: Toml) -> str:
+        if not (path := self._members(Path(os.path.abspath(root.path))).get(name)):
+            remedy = "Add its folder to members in [tool.uv.workspace]."
+            raise InputError(f"the workspace has no member {name}", remedy, source.origin)
+        return path.parent.as_uri()
+
+    def _find_members(self, root: Path) -> dict[str, Path]:
+        def matching(key: str) -> set[Path]:
+            patterns = [item.text for item in self._read(root)["tool"]["uv"]["workspace"][key].items()]
+            found = (glob(f"{pattern}/pyproject.toml", root_dir=root.parent) for pattern in patterns)
+            return {Path(os.path.abspath(root.parent / path)) for paths in found for path in paths}
+
+        paths = [root, *sorted(matching("members") - matching("exclude"))]
+        return {canonicalize_name(self._read(path)["project"]["name"].text): path for path in paths}
 
 
 def poetry_dependencies(poetry: Toml) -> dict[str, list[Wanted]]:
@@ -93,21 +115,3 @@ def _place(source: Toml) -> str | None:
         address = re.sub(r"^([\w-]+@[\w.-]+):", r"ssh://\1/", source["git"].text.removeprefix("git+"))
         return f"git+{address}" + (f"@{revision}" if revision else "") + below
     return source["url"].text + below if source["url"] else None
-
-
-def _members(workspace: Toml) -> list[Path]:
-    root, table = workspace.path.parent, workspace["tool"]["uv"]["workspace"]
-
-    def matching(key: str) -> set[Path]:
-        patterns = [os.path.relpath(root / item.text, root) for item in table[key].items()]
-        return {path for pattern in patterns for path in root.glob(f"{pattern}/pyproject.toml")}
-
-    return sorted(matching("members") - matching("exclude"))
-
-
-def _member(name: str, workspace: Toml, source: Toml) -> str:
-    for path in [workspace.path, *_members(workspace)]:
-        if canonicalize_name(read_toml(path, None)["project"]["name"].text) == name:
-            return Path(os.path.abspath(path.parent)).as_uri()
-    remedy = "Add its folder to members in [tool.uv.workspace]."
-    raise InputError(f"the workspace has no member {name}", remedy, source.origin)

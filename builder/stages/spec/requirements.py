@@ -16,8 +16,9 @@ from builder.model.definition import MAX_NESTING, MAX_REQUIREMENTS, EnvRequest, 
 from builder.model.platform import Platform
 from builder.progress import log
 from builder.stages.spec.folders import Folder, read_folder
-from builder.stages.spec.locations import Location, is_project, missing, parse_location
+from builder.stages.spec.locations import Location, is_address, is_project, missing, parse_location
 from builder.stages.spec.pip_syntax import Line, logical_lines, parse_requirement, split_line
+from builder.stages.spec.pyproject import Workspaces
 
 # The lock is always hashed, and always prefers wheels.
 _ALWAYS_ON = ("--require-hashes", "--prefer-binary", "--hash")
@@ -47,6 +48,7 @@ class PipReader:
         self._read: set[tuple[Path, bool]] = set()
         self._folders: dict[str, Folder] = {}
         self._expanded: set[tuple[str, str, str]] = set()
+        self._workspaces = Workspaces()
         self._depth = 0
 
     def refuse(self, line: Wanted, error: InputError) -> None:
@@ -72,6 +74,8 @@ class PipReader:
         if (real, constraints) in self._read:
             return
         self._read.add((real, constraints))
+        if not text:
+            log.warning("%s is empty", shown(path))
         self._reading.append(real)
         for number, line in logical_lines(text):
             if line.strip():
@@ -122,7 +126,9 @@ class PipReader:
                 raise InputError(f"{redact(value)} could change without the lock noticing", remedy, origin)
             self.read_file(origin.file.parent / value, origin, constraints=name == "--constraint")
         elif name in ("--index-url", "--extra-index-url"):
-            if not value.startswith(("http://", "https://", "${")):
+            if not (
+                value.startswith("${") or (value.startswith(("http://", "https://")) and is_address(value))
+            ):
                 cause = f"{name} needs an http or https address"
                 raise InputError(cause, "For a local wheel, write its path as the requirement.", origin)
             self.request.indexes.append(Wanted(value, origin))
@@ -161,7 +167,7 @@ class PipReader:
 
     def _add_folder(self, location: Location, path: Path, wanted: Wanted) -> None:
         known = next((folder for folder in self._folders.values() if folder.path == path), None)
-        folder = known or read_folder(path, wanted.origin)
+        folder = known or read_folder(path, wanted.origin, self._workspaces)
         if not known:
             package = folder.package(wanted.origin)
             if package.name in self._folders:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from builder.adapters.files import read_text
 from builder.errors import InputError, Origin
 from builder.model.definition import KeyPath, Wanted
+from builder.stages.spec.pasted import explained
 from builder.stages.spec.toml_lines import toml_lines
 
 T = TypeVar("T")
@@ -73,9 +74,7 @@ def read_toml(path: Path, named_at: Origin | None) -> Toml:
         reason, _, place = str(error).rpartition(" (at ")
         line = int(found[1]) if (found := re.match(r"line (\d+)", place)) else text.rstrip().count("\n") + 1
         remedy = 'Correct the syntax. Text and versions go in straight quotes, such as "2.44.1".'
-        if re.search(r"^<<<<<<< ", text, re.MULTILINE):
-            remedy = "Resolve the merge conflict in it."
-        raise InputError(f"broken TOML: {reason}", remedy, Origin(path, line)) from None
+        raise explained(InputError(f"broken TOML: {reason}", remedy, Origin(path, line)), text) from None
     except (RecursionError, ValueError):
         cause = "the TOML is nested too deeply, or has an endless number"
         raise InputError(cause, "Check that it is the right file.", Origin(path)) from None

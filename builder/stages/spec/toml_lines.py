@@ -71,6 +71,8 @@ class _Scanner:
         written = ""
         while not self.take(until):
             written += self.tokens.popleft()[0]
+        if re.fullmatch(r"[\w-]+", written):
+            return (written,)
         names: KeyPath = ()
         nested = tomllib.loads(f"{written} = 0")
         while nested:

@@ -45,3 +45,10 @@ def test_another_base_is_listed_and_still_gives_its_python(translate):
     imported = translate("Dockerfile", "FROM python:3.12-slim\nRUN pip install ray[serve]==2.50.0")
     assert (imported.spec["python"], imported.spec["ray"]["version"]) == ("3.12", "2.50.0")
     assert imported.left_out == [(1, "python:3.12-slim")]
+
+
+def test_neither_a_secret_argument_nor_a_proxy_reaches_the_spec(translate):
+    text = "FROM rayproject/ray\nARG TOKEN=hunter2\nENV http_proxy=http://proxy:1\nRUN fetch $TOKEN"
+    imported = translate("Dockerfile", text)
+    assert imported.left_out == [(3, "http_proxy=http://proxy:1"), (4, "fetch $TOKEN")]
+    assert "runtime" not in imported.spec

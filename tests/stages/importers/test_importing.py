@@ -43,6 +43,11 @@ wheels/a-1-py3-none-any.whl
     assert "hunter2" not in f"{imported}"
 
 
+def test_condas_cuda_gives_way_to_that_of_pips_torch(translate):
+    imported = translate("e.yml", "dependencies: [cudatoolkit=11.8, pip: [torch]]")
+    assert (imported.spec["packages"], imported.left_out) == ({"pip": ["torch"]}, [(1, "cudatoolkit=11.8")])
+
+
 def test_pytorchs_index_becomes_a_choice_of_build(translate):
     spec = translate("r.txt", "--extra-index-url https://torch.example/whl/cu121\ntorch==2.5.1").spec
     assert spec["torch"] == {"version": "==2.5.1", "cuda": "12.1"}

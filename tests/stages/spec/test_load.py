@@ -14,6 +14,8 @@ from tests.stages.spec.samples import MINIMAL, SAVES, placed
             "spec.toml:1: python = 3.10 is the number 3.1",
             'python = "3.10"',
         ),
+        (MINIMAL.replace("= ", "=\u00a0"), "spec.toml:1: broken TOML", "no-break space"),
+        (f"```toml\n{MINIMAL}```", "spec.toml:1: broken TOML", "Markdown"),
         (MINIMAL.replace("python", "pyton"), "spec.toml:1: unknown key pyton", "Did you mean python?"),
         (MINIMAL + "[packages]\npip_files = []", "spec.toml:5: unknown key packages.pip_files", "pip-files"),
         (MINIMAL + '[envs.a]\nfiel = "x"', "spec.toml:5: unknown key envs.a.fiel", "Did you mean file?"),

@@ -78,6 +78,8 @@ def test_indexes_are_kept_and_an_option_that_is_not_used_is_named(read, caplog):
         ("-r https://me:hunter2@h.example/r.txt", "could change"),
         ("-r gone.txt", "cannot read gone.txt"),
         ("--indx-url=https://me:hunter2@h.example", "--indx-url not recognized"),
+        ("-i https://me:hunter2@[h", "needs an http"),
+        ("a @ git+ssh://git@h.example:team/a", "not a valid address"),
         ("--no-index", "--no-index"),
         ("https://me:hunter2@h.example/main.zip", "does not say which package"),
         ("a @ hg+https://h.example/r", "hg.https address"),
