@@ -71,6 +71,16 @@ def self_signed(folder):
     return certificate, key
 
 
+def privately_signed(folder):
+    """A CA's certificate; and a certificate for 127.0.0.1 that it signed, with its key."""
+    authority, authority_key = self_signed(folder)
+    certificate, key = folder / "server.pem", folder / "server-key.pem"
+    new = "req -x509 -newkey rsa:2048 -nodes -subj /CN=server -addext subjectAltName=IP:127.0.0.1"
+    signed = ["-addext", "basicConstraints=CA:FALSE", "-CA", authority, "-CAkey", authority_key]
+    output_of("openssl", *new.split(), *signed, "-keyout", key, "-out", certificate)
+    return authority, (certificate, key)
+
+
 @dataclass
 class Request:
     method: str

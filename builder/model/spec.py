@@ -1,6 +1,7 @@
 """The spec as people write it. The JSON Schema and the reference page are made from this model."""
 
 import re
+from contextlib import suppress
 from datetime import date
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
@@ -80,11 +81,10 @@ def version_range(text: str) -> SpecifierSet:
 
 
 def _version_or_range(value: str) -> str:
-    try:
-        version_range(value)
-    except InvalidSpecifier:
-        raise _refuse(f"{value!r} is no version or range", 'Write "2.44.1" or ">=2.50".') from None
-    return value
+    with suppress(InvalidSpecifier):
+        if len(version_range(value)):
+            return value
+    raise _refuse(f"{value!r} is no version or range", 'Write "2.44.1" or ">=2.50".')
 
 
 Text = Annotated[str, _matching(r"[^\0]*", "text: it holds a NUL", "Remove that character.")]

@@ -3,7 +3,8 @@
 import asyncio
 import os
 import re
-from collections.abc import Callable, Coroutine, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -42,6 +43,20 @@ def hash_of(record: RepoDataRecord) -> str:
     return (record.sha256 or b"").hex()
 
 
+@contextmanager
+def _trusting(bundle: str) -> Iterator[None]:
+    """rattler has no setting for a CA, and reads only this variable, as it makes a client."""
+    before = os.environ.get("SSL_CERT_FILE")
+    os.environ["SSL_CERT_FILE"] = bundle
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ["SSL_CERT_FILE"]
+        else:
+            os.environ["SSL_CERT_FILE"] = before
+
+
 class Channels:
     def __init__(self, job: Job) -> None:
         self._job = job
@@ -49,9 +64,8 @@ class Channels:
         self._urls = {
             name: rattler.Channel(without_login(url)).base_url for name, url in self._addresses.items()
         }
-        # rattler has no setting for a CA, and reads only this variable.
-        os.environ["SSL_CERT_FILE"] = http.ca_bundle()
-        self._client = Client([RetryMiddleware(3), AddHeadersMiddleware(self._login_header)], timeout=600)
+        with _trusting(http.ca_bundle()):
+            self._client = Client([RetryMiddleware(3), AddHeadersMiddleware(self._login_header)], timeout=600)
         self._gateway = rattler.Gateway(job.project.cache.folder("conda-index"), client=self._client)
         # What any node offers the image: no GPU driver, and the plainest CPU of its architecture.
         self.virtual_packages = {

@@ -111,6 +111,9 @@ def _version_by_uv(job: Job, direct: Direct, url: str) -> str:
     folder = job.folder()
     (folder / "requirements.in").write_text(f"{direct.name} @ {url}\n")
     done = run_uv(job, ["requirements.in", "--no-deps", "--format=pylock.toml"], folder, {})
+    if other := re.search(r"metadata name `([^`]+)` does not match", done.stderr):
+        cause = f"this is the source of {other[1]}, not of {direct.name}"
+        raise InputError(cause, f'Write "{other[1]} @ " before its address.', direct.origin)
     if done.code:
         cause = f"cannot read the version of {direct.name} from its source:\n{done.tail(16)}"
         raise RefusedError(cause, "Check that pip can build it, or name a wheel of it.", direct.origin)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from packaging.requirements import InvalidRequirement, Requirement
+from pydantic import BaseModel, Field, ValidationError
 
 from builder.errors import RefusedError
 
@@ -24,14 +25,22 @@ class BuildNeeds:
     compiles: bool
 
 
+class _BuildSystem(BaseModel):
+    requires: list[str] = ["setuptools"]
+    backend: str = Field("setuptools", alias="build-backend")
+
+
 def read_build_needs(archive: Path, filename: str) -> BuildNeeds:
     try:
         paths, texts = _read(archive)
-        build_system = tomllib.loads(texts.get("pyproject.toml", "")).get("build-system", {})
-    except (tarfile.TarError, zipfile.BadZipFile, EOFError, tomllib.TOMLDecodeError) as error:
-        raise RefusedError(f"cannot read {filename}: {error}", "Ask for another version.") from None
-    requirements = list(build_system.get("requires", ["setuptools"]))
-    if build_system.get("build-backend", "setuptools").startswith("setuptools"):
+        system = _BuildSystem.model_validate(
+            tomllib.loads(texts.get("pyproject.toml", "")).get("build-system", {})
+        )
+    except (tarfile.TarError, zipfile.BadZipFile, EOFError, ValueError) as error:
+        reason = "its [build-system] is malformed" if isinstance(error, ValidationError) else error
+        raise RefusedError(f"cannot read {filename}: {reason}", "Ask for another version.") from None
+    requirements = list(system.requires)
+    if system.backend.startswith("setuptools"):
         # Older setuptools asks for wheel only once it runs, which is too late for an offline build.
         requirements += ["wheel", *_of_setup_cfg(texts.get("setup.cfg", ""))]
         requirements += _of_setup_py(texts.get("setup.py", ""))

@@ -82,6 +82,11 @@ def test_a_branch_is_locked_by_commit_and_fetched_as_the_same_bytes(world, tmp_p
     assert "repository" not in world.written()
 
 
+def test_a_source_of_another_name_is_told_that_name(world, tmp_path):
+    commit(tmp_path / "lib", project_files("other", "1"))
+    assert 'Write "other @ "' in world.spec(f"git+{(tmp_path / 'lib').as_uri()}").refusal(InputError)
+
+
 def test_a_missing_branch_is_named(world, tmp_path):
     commit(tmp_path / "repository", {"file": ""})
     said = world.spec(f"lib @ git+{(tmp_path / 'repository').as_uri()}@absent").refusal(InputError)

@@ -61,6 +61,7 @@ def test_a_conflict_names_both_requirements_and_where_each_was_written(world):
     ("spec", "said"),
     [
         ({"ray": 'version = "2.99.0"'}, r"app\.toml:4: .*no Ray 2\.99\.0\n.*2\.60\.0"),
+        ({"ray": 'version = ""'}, r"app\.toml:4: .*no version or range"),
         ({"ray": 'version = "2.8.1"'}, r"app\.toml:4: .*older than 2\.9"),
         ({"ray": 'version = "2.10.0"'}, r"app\.toml:4: .*no wheel for Python .*\n.*Python: 3\.8\."),
         ({"ray": 'version = "2.60.0"\nextras = ["sevre"]'}, r"no extra sevre\nDid you mean serve"),

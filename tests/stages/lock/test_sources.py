@@ -2,6 +2,7 @@
 
 import re
 from datetime import date
+from pathlib import Path
 from urllib.parse import quote
 
 import keyring
@@ -10,8 +11,8 @@ from keyring.credentials import SimpleCredential
 
 from builder.errors import InputError, RefusedError, SurroundingsError
 from builder.model.locking import Resolver
-from tests.indexes import Channels, Files, Index, project_files, sdist
-from tests.servers import PASSWORD, USER, Reply, running_proxy, self_signed
+from tests.indexes import Channels, Files, Index, commit, project_files, sdist
+from tests.servers import PASSWORD, USER, Reply, output_of, privately_signed, running_proxy
 
 LOGIN = "IMAGEBUILD_LOGIN_127_0_0_1"
 
@@ -35,16 +36,29 @@ def corp(world):
         yield stocked(index, world)
 
 
-@pytest.mark.parametrize("resolver", Resolver)
-def test_a_claimed_name_comes_only_from_its_index_through_a_proxy_with_a_private_ca(
-    world, resolver, tmp_path, monkeypatch, caplog
-):
-    caplog.set_level("DEBUG", "imagebuild")
-    tls = self_signed(tmp_path)
-    with Index(private=True, tls=tls) as corp, running_proxy(tmp_path, password="pr0xy-secret") as proxy:
-        for name, value in {"https_proxy": proxy, "http_proxy": proxy, "REQUESTS_CA_BUNDLE": tls[0]}.items():
+@pytest.fixture
+def tls(world, tmp_path, monkeypatch):
+    """For a server of a private CA. Every request goes through a proxy that needs a password."""
+    authority, certificate = privately_signed(tmp_path)
+    with running_proxy(tmp_path, password="pr0xy-secret") as proxy:
+        for name, value in {
+            "https_proxy": proxy,
+            "http_proxy": proxy,
+            "REQUESTS_CA_BUNDLE": authority,
+        }.items():
             monkeypatch.setenv(name, str(value))
-        monkeypatch.setenv(LOGIN, f"{USER}:{PASSWORD}")
+        yield certificate
+
+
+def tunnels(tmp_path, server):
+    return (tmp_path / "tinyproxy.log").read_text().count(f"CONNECT {server.address}")
+
+
+@pytest.mark.parametrize("resolver", Resolver)
+def test_a_claimed_name_comes_only_from_its_index(world, resolver, tls, tmp_path, monkeypatch, caplog):
+    caplog.set_level("DEBUG", "imagebuild")
+    monkeypatch.setenv(LOGIN, f"{USER}:{PASSWORD}")
+    with Index(private=True, tls=tls) as corp:
         lock = world.spec("acme-app", more=sources(stocked(corp, world))).lock(resolver=resolver)
         assert world.fetch_afresh()
     assert {pin.name: pin.version for pin in lock.main.pip if pin.source == "corp"} == {
@@ -54,7 +68,7 @@ def test_a_claimed_name_comes_only_from_its_index_through_a_proxy_with_a_private
     assert (
         world.pypi.asked_for("acme-app") == world.pypi.asked_for("acme-core") == corp.asked_for("click") == []
     )
-    assert f"CONNECT {corp.address}" in (tmp_path / "tinyproxy.log").read_text()
+    assert tunnels(tmp_path, corp) == len(corp.requests)
     assert not re.search(r"w0rd|pr0xy-secret", world.written() + caplog.text)
 
 
@@ -140,11 +154,27 @@ def test_a_login_does_not_follow_a_redirect_to_another_host(world, corp, monkeyp
     assert {request.headers["Authorization"] for request in storage.requests} == {None}
 
 
-def test_pypis_own_mirror_may_need_a_login(world, monkeypatch):
-    world.pypi.private = True
-    assert "the source pypi refuses" in world.spec("fastapi").refusal(SurroundingsError)
-    monkeypatch.setenv(LOGIN, f"{USER}:{PASSWORD}")
-    assert "fastapi" in world.versions()
+def test_pypis_own_mirror_may_be_private(world, tls, tmp_path, monkeypatch):
+    with Index(private=True, tls=tls) as mirror:
+        mirror.files, mirror.pages = world.pypi.files, world.pypi.pages
+        monkeypatch.setenv("IMAGEBUILD_PIP_MIRROR", mirror.simple)
+        assert "the source pypi refuses" in world.spec("fastapi").refusal(SurroundingsError)
+        monkeypatch.setenv(LOGIN, f"{USER}:{PASSWORD}")
+        assert "fastapi" in world.versions()
+    assert tunnels(tmp_path, mirror) >= len(mirror.requests)
+
+
+def test_git_gets_the_login_the_proxy_and_the_ca(world, tls, tmp_path, monkeypatch):
+    head = commit(repository := tmp_path / "lib", project_files("lib", "1"))
+    output_of("git", "-C", repository, "update-server-info")
+    with Files(private=True, tls=tls) as host:
+        paths = filter(Path.is_file, (repository / ".git").rglob("*"))
+        host.files = {f"/{path.relative_to(repository / '.git')}": path.read_bytes() for path in paths}
+        host.files["/info/refs?service=git-upload-pack"] = host.files["/info/refs"]
+        assert "git cannot read" in world.spec(f"lib @ git+{host.url}/").refusal(SurroundingsError)
+        monkeypatch.setenv(LOGIN, f"{USER}:{PASSWORD}")
+        assert world.pin("lib").commit == head
+    assert tunnels(tmp_path, host)
 
 
 def test_an_index_with_no_patterns_goes_before_pypi_and_is_exempt_from_as_of(world):
@@ -186,8 +216,10 @@ def test_a_bad_source_is_refused_with_its_line(world, source, said):
     assert "hunter2" not in refusal
 
 
-def test_a_private_channel_goes_before_conda_forge_unless_a_requirement_says_otherwise(world, monkeypatch):
-    with Channels(private=True) as corp:
+def test_a_private_channel_goes_before_conda_forge_unless_a_requirement_says_otherwise(
+    world, tls, monkeypatch
+):
+    with Channels(private=True, tls=tls) as corp:
         for name in ("tool", "other"):
             corp.add(name, "1", channel="team")
             world.conda.add(name, "2")
