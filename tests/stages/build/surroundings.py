@@ -19,7 +19,7 @@ def one_core():
 
 
 def next_year():
-    # The cache tells a verified file by its time, and timeouts need the real monotonic clock.
+    # The cache tells a verified file by its time, and timeouts hang under a faked monotonic clock.
     return ("env", "NO_FAKE_STAT=1", program("faketime"), "-m", "--exclude-monotonic", "-f", "+400d")
 
 
@@ -32,7 +32,7 @@ def small_disk(folder, megabytes):
     """`folder` is on a disk with this much room left. What is written there is kept afterwards."""
     script = f"""
         mkdir "$0.real" && mount --bind "$0" "$0.real" && mount -t tmpfs tmpfs "$0" || exit 99
-        cp --archive --symbolic-link "$0.real/." "$0"
+        cp --archive --symbolic-link "$0.real/." "$0" && rm -rf "$0/locks"
         mount -o remount,size=$(($(df --output=used -k "$0" | tail -1) + {megabytes} * 1024))k "$0"
         "$@"
         code=$?
