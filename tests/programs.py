@@ -2,14 +2,25 @@
 
 import shutil
 
+from builder.adapters.http import ca_bundle
+from builder.adapters.packages import conda_member
+from builder.model.platform import Platform
+from builder.stages.fetch import fetch_files
+from builder.stages.project import Project
+from tests.conftest import REPOSITORY
 from tests.servers import output_of
 
 
 def conda_program(name, folder):
-    """The one on PATH, or else one that is installed below `folder`."""
+    """The one on PATH, or else one that the locked micromamba installs below `folder`."""
     if found := shutil.which(name):
         return found
-    output_of(
-        "micromamba", "create", "--yes", "--quiet", "--prefix", folder / name, "-c", "conda-forge", name
-    )
+    project, micromamba = Project(REPOSITORY), folder / "micromamba"
+    installer = project.read_lock("ray-serve", Platform.of_machine()).installer
+    fetch_files(project, [installer])
+    package = project.cache.files.path(installer.sha256)
+    micromamba.write_bytes(conda_member(package, installer.filename, "bin/micromamba"))
+    micromamba.chmod(0o755)
+    places = "--root-prefix", project.cache.folder("test-programs"), "--prefix", folder / name
+    output_of(micromamba, "create", "--yes", *places, "--ssl-verify", ca_bundle(), "-c", "conda-forge", name)
     return str(folder / name / "bin" / name)

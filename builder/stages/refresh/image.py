@@ -16,6 +16,7 @@ from builder.model.refreshing import Hold, Kind, Outcome, RefreshOptions, Refres
 from builder.model.target import Target
 from builder.progress import log
 from builder.stages.diff import changes_between, hash_alarm, pull_between
+from builder.stages.fetch import gone_files
 from builder.stages.lock.holds import Unit, hold_back, holdable, holds_path, moves, read_holds
 from builder.stages.lock.image import ImageSolver
 from builder.stages.lock.job import Job
@@ -83,6 +84,8 @@ class _Search:
     def __init__(self, job: Job, old: Lock, newest: Lock, trials: Trials, before: Sequence[Hold]) -> None:
         self._job, self._old, self._newest, self._trials = job, old, newest, trials
         self._moves = moves(old, newest)
+        kept = {file.sha256 for file in newest.files()}
+        self._dropped = [file for file in old.files() if file.sha256 not in kept]
         self._before = {Unit.of(hold): hold for hold in before}
         self._failed: dict[frozenset[Unit], CheckResult] = {}
         self._checks: list[str] = []
@@ -116,7 +119,8 @@ class _Search:
         movable = holdable(self._job, self._old, self._newest, self._moves)
         self.gone = [unit.name for unit in self._moves if unit not in movable]
         log.info("Trying it without the upgrades")
-        baseline = self.lock_of(frozenset(movable)) if self.gone else self._old
+        lacking = self.gone or gone_files(self._job.project, self._dropped, definition=self._job.definition)
+        baseline = self.lock_of(frozenset(movable)) if lacking else self._old
         if still := self._trials.first_failure(baseline, [failure.id]):
             self.failure = still
             return Outcome.ALREADY_BROKEN

@@ -59,16 +59,15 @@ class Trials:
     def suite(self, lock: Lock) -> CheckResult | None:
         """The first check of the whole suite that keeps failing."""
         record = self._record(lock)
-        if not record.ran_suite:
-            self._verify(lock, ())
-            record.ran_suite = True
-        while failed := [each.id for each in record.results.values() if each.status is Status.FAILED]:
+        while True:
+            record.ran_suite = record.ran_suite or self._verify(lock, ())
+            if not (failed := [each.id for each in record.results.values() if each.status is Status.FAILED]):
+                return None
             if failure := self.first_failure(lock, failed[:1], _SUITE_ATTEMPTS):
                 return failure
             # It was a fluke, so the checks that build on it have yet to run.
             if skipped := [each.id for each in record.results.values() if each.status is Status.SKIPPED]:
                 self._verify(lock, skipped)
-        return None
 
     def first_failure(
         self, lock: Lock, checks: Sequence[str], attempts: int = _TRIAL_ATTEMPTS
@@ -121,6 +120,8 @@ class Trials:
         """The image's tag; None if it does not build."""
         if self._loaded and self._loaded[0] == lock:
             return self._loaded[1]
+        if BUILD in self._record(lock).results:
+            return None
         project, target, engine = self._project, replace(self._target, lock=lock), connect()
         # Apart from the build, because a wrong hash is not a failure to bisect.
         fetch_files(project, lock.files(), definition=target.definition)

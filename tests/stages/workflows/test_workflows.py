@@ -1,5 +1,4 @@
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -44,10 +43,9 @@ def pushed_digest(reference):
 
 @pytest.mark.online
 def test_actionlint_passes(every_workflow, tmp_path):
-    actionlint = Path(conda_program("actionlint", tmp_path))
-    # It checks the scripts too, if it finds shellcheck.
-    env = os.environ | {"PATH": f"{actionlint.parent}{os.pathsep}{os.environ['PATH']}"}
-    done = subprocess.run([actionlint, *every_workflow], env=env, capture_output=True, text=True)
+    actionlint, shellcheck = (conda_program(name, tmp_path) for name in ("actionlint", "shellcheck"))
+    command = [actionlint, "-shellcheck", shellcheck, *every_workflow]
+    done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
