@@ -21,7 +21,7 @@ _STAGE = "imagebuild-stage"
 _PARTS = {
     "downloads": ("files",),
     "layers": ("blobs",),
-    "solvers": ("apt", "conda-index", "pip", "pip-tools", "tools", "uv"),
+    "solvers": ("apt", "conda-index", "conda-packages", "pip", "pip-tools", "tools", "uv"),
     "records": ("records",),
     "unfinished": ("partial", "scratch"),
 }
