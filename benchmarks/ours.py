@@ -71,7 +71,7 @@ class Ours:
         self._cache.folder("blobs")
         for layer, path in layers.items():
             self._cache.blobs.path(layer.digest).hardlink_to(path)
-            records.remember_layers(self._cache, [layer])
+            records.remember_layers(self._cache, [layer], layer.compression)
 
     def leave_engine(self, keep: Collection[str] = ()) -> None:
         """In a shared engine, a stage's image may be in use by another build."""
