@@ -143,9 +143,9 @@ class Channels(Files):
         super().__init__(**options)
         self.records = {}
 
-    def add(self, name, version, *depends, provides=None, channel="conda-forge", day="2024-01-01"):
+    def add(self, name, version, *depends, provides=None, channel="conda-forge", day="2024-01-01", files=()):
         record = {"name": name, "version": version, "build": "0", "build_number": 0, "depends": depends}
-        files = {f"share/{name}": channel}
+        files = {f"share/{name}": channel, **dict(files)}
         if provides:
             files[f"site-packages/{provides}-{version}.dist-info/METADATA"] = metadata(provides, version)
         paths = {"paths_version": 1, "paths": [{"_path": path, "path_type": "hardlink"} for path in files]}

@@ -4,9 +4,9 @@ import shutil
 from pathlib import Path
 
 from rattler import Subdir
-from rattler.package_streaming import extract, extract_tar_bz2
 
 from builder.adapters.files import replacing
+from builder.adapters.packages import conda_member
 from builder.errors import SurroundingsError
 from builder.model.lock import CondaPackage
 from builder.model.sources import CONDA_FORGE
@@ -36,9 +36,8 @@ def local_micromamba(job: Job, channels: Channels) -> Path:
     program = job.project.cache.folder("tools") / package.sha256 / "micromamba"
     if not program.exists():
         job.fetch(package)
-        unpacked = job.folder()
-        (extract if package.file.endswith(".conda") else extract_tar_bz2)(job.named(package), unpacked)
+        archive = job.project.cache.files.path(package.sha256)
         with replacing(program) as file:
-            file.write((unpacked / "bin/micromamba").read_bytes())
+            file.write(conda_member(archive, package.filename, "bin/micromamba"))
             Path(file.name).chmod(0o755)
     return program

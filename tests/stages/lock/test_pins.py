@@ -193,6 +193,15 @@ def test_a_package_that_conda_installs_is_not_installed_by_pip_too(world):
     assert "click" not in [pin.name for pin in lock.main.pip]
 
 
+def test_a_machine_without_micromamba_gets_the_channels(world, micromamba, tmp_path, monkeypatch):
+    script = f'#!/bin/sh\n: > {tmp_path}/used\nexec {micromamba} "$@"\n'
+    world.conda.add("micromamba", "2.1.0", files={"bin/micromamba": script})
+    world.conda.add("tool", "1")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert "tool" in [pin.name for pin in world.spec(more='conda = ["tool"]').lock().main.conda]
+    assert (tmp_path / "used").exists()
+
+
 def test_conda_follows_when_a_pip_package_needs_another_setuptools(world):
     world.pypi.add("picky", "1")
     world.pypi.add("picky", "2", "setuptools<82")
