@@ -1,6 +1,7 @@
 """A project folder: which images it has, and where their specs, locks and build files lie."""
 
 import json
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -41,10 +42,12 @@ class Project:
         return Cache(self.settings.cache_dir)
 
     def spec_path(self, name: str) -> Path:
+        path = self.root / "images" / f"{name}.toml"
         if not _IMAGE_NAME.fullmatch(name):
             remedy = "Use up to 64 lower-case letters and digits, with '-', '_' or '.' between them."
-            raise InputError(f"{name!r} is not a safe image name", remedy)
-        return self.root / "images" / f"{name}.toml"
+            origin = Origin(path) if os.path.lexists(path) else None
+            raise InputError(f"{name!r} is not a safe image name", remedy, origin)
+        return path
 
     def lock_path(self, name: str, platform: Platform) -> Path:
         return self.root / "lockfiles" / name / platform.folder / "lock.json"
@@ -103,6 +106,8 @@ def parse_lock(text: str, path: Path) -> Lock:
     except json.JSONDecodeError as error:
         reason = "it has a merge conflict" if "\n<<<<<<<" in text else error.msg
         raise InputError(f"the lock is damaged: {reason}", _RESTORE, Origin(path, error.lineno)) from None
+    except (RecursionError, ValueError):
+        raise InputError("the lock is damaged: it cannot be read as JSON", _RESTORE, Origin(path)) from None
     if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > FORMAT:
         cause = f"the lock has format {data['format']}, and this imagebuild reads up to {FORMAT}"
         raise InputError(cause, "Upgrade imagebuild.", Origin(path, 2))

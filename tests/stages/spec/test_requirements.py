@@ -2,13 +2,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from packaging.requirements import Requirement
+from pip._internal.req.constructors import parse_req_from_line
 from pip._internal.req.req_file import parse_requirements
 
-from builder.adapters.files import read_text
 from builder.errors import InputError, Origin
 from builder.model.definition import EnvRequest, Wanted
 from builder.stages.lock.inputs import checksums
-from builder.stages.spec.pip_syntax import logical_lines, split_line
 from builder.stages.spec.requirements import PipReader
 from tests.stages.spec.samples import MINIMAL, SAVES, WITH_FILE, placed, texts
 
@@ -125,27 +124,34 @@ def test_any_line_gives_requirements_or_a_message(tmp_path_factory, text):
     assert all(Requirement(wanted.text).name for wanted in reader.request.pip)
 
 
-def _our_lines(path, constraint=False):
-    for number, text in logical_lines(read_text(path)):
-        line = split_line(Wanted(text, Origin(path, number)))
-        options = dict(line.options)
-        if requirement := line.requirement or options.get("--editable"):
-            hashes = [value for name, value in line.options if name == "--hash"]
-            yield "".join(requirement.split()), constraint, hashes
-        for option in options.keys() & {"--requirement", "--constraint"}:
-            yield from _our_lines(path.parent / options[option], option == "--constraint")
-
-
 def test_the_corpus_is_read_as_pip_reads_it(corpus):
+    """But for the lines that name a folder which the corpus does not have."""
+
+    def meaning(requirement, marker, address, hashes):
+        if address:
+            return address.partition("#")[0], str(marker)
+        return requirement.name, requirement.extras, requirement.specifier, str(marker), list(hashes)
+
+    def ours(wanted):
+        requirement = Requirement(wanted.text)
+        return meaning(requirement, requirement.marker, requirement.url, wanted.hashes)
+
+    def theirs(line):
+        parts = parse_req_from_line(line.requirement, None)
+        requirement = parts.requirement and Requirement(str(parts.requirement))
+        address = parts.link.url if parts.link else requirement.url
+        hashes = (line.options or {}).get("hashes", {}).get("sha256", [])
+        return meaning(requirement, parts.markers, address, hashes)
+
     paths = [*(corpus / "requirements").iterdir(), *(corpus / "environments").glob("*.txt")]
     assert paths
     for path in paths:
-        theirs = [
-            (
-                "".join(line.requirement.split()),
-                line.constraint,
-                [f"sha256:{digest}" for digest in (line.options or {}).get("hashes", {}).get("sha256", [])],
-            )
-            for line in parse_requirements(str(path), session=None)
-        ]
-        assert list(_our_lines(path)) == theirs, path.name
+        refused = []
+        reader = PipReader(EnvRequest(), path.parent)
+        reader.refuse = lambda line, _, refused=refused: refused.append(line.text.removeprefix("-e "))
+        reader.read_file(path, None)
+        assert all(text == "." or "@ file:///" in text for text in refused), path.name
+        lines = [line for line in parse_requirements(str(path), None) if line.requirement not in refused]
+        for wanted, is_constraint in ((reader.request.pip, False), (reader.request.constraints, True)):
+            expected = [theirs(line) for line in lines if line.constraint == is_constraint]
+            assert list(map(ours, wanted)) == expected, path.name
