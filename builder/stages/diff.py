@@ -17,7 +17,7 @@ from builder.model.definition import Definition
 from builder.model.layout import CONDA_PREFIX, MAIN, prefix_of
 from builder.model.lock import CondaPackage, DebianPackage, Lock, LockedFile, PipPackage
 from builder.model.oci import Layer
-from builder.model.plan import Conda, Stage
+from builder.model.plan import BaseImage, Conda, Stage
 from builder.model.platform import Platform
 from builder.model.refreshing import Kind, LockDiff, Move, PackageChange, Pull
 from builder.model.target import Target
@@ -200,8 +200,8 @@ def _layers(project: Project, definition: Definition, lock: Lock) -> list[tuple[
     layers: list[tuple[Layer | None, object, int]] = []
     for name, stage in plan.layers.items():
         files = _files_in(name, stage, lock)
-        # One stage makes every conda layer, so its key says nothing of each.
-        source = sorted(files) if isinstance(stage, Conda) else stage.key
+        # These stages make several layers, so their keys say nothing of each.
+        source = sorted(files) if isinstance(stage, BaseImage | Conda) else stage.key
         layers.append((built.get(name), (name, source), sum(files.values())))
     return layers
 
@@ -209,6 +209,8 @@ def _layers(project: Project, definition: Definition, lock: Lock) -> list[tuple[
 def _files_in(layer: str, stage: Stage, lock: Lock) -> dict[str, int]:
     """Their sizes, by hash."""
     files = stage.locked_files()
+    if isinstance(stage, BaseImage):
+        files = [stage.image.layers[stage.layer_names.index(layer)]]
     if isinstance(stage, Conda):
         prefixes: Mapping[str, Sequence[CondaPackage]] = {CONDA_PREFIX: lock.conda} | {
             prefix_of(name): env.conda for name, env in lock.all_envs.items()

@@ -105,6 +105,24 @@ def test_a_node_pulls_the_changed_layer_and_those_above_it(project, diff):
     assert not whole["exact"]
 
 
+def test_a_base_image_that_moved_is_no_alarm_and_its_unchanged_layers_are_not_pulled(project, diff):
+    def rebase(*hashes):
+        blobs = [
+            {"name": "base", "version": h * 12, "source": "base", "file": h, "size": 10**10, "sha256": h * 64}
+            for h in hashes
+        ]
+        base = {"manifest": blobs[-1], "config": blobs[-1], "layers": blobs}
+        base |= {"distribution": "debian", "release": "bookworm", "glibc": "2.36"}
+        (project / LOCK).write_text(json.dumps(json.loads((project / LOCK).read_text()) | {"base": base}))
+
+    rebase("a", "c")
+    git(project, "commit", "--all", "--message=Use a base image")
+    rebase("a", "b")
+    (image,) = diff("--json").ok().json["images"]
+    assert [(change["kind"], change["move"]) for change in image["changed"]] == [("base", "upgraded")]
+    assert image["pull"]["bytes"] // 10**10 == 1
+
+
 def test_a_lock_that_the_revision_lacks_is_all_new(project, diff):
     git(project, "rm", "--cached", LOCK)
     git(project, "commit", "--message=Unlock")
