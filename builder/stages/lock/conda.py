@@ -179,5 +179,11 @@ class CondaSolver:
         for demand in reversed(core.copy()):
             if isinstance(trial(rest := [other for other in core if other != demand]), str):
                 core = rest
-        lines = [line[:160] for line in str(trial(core)).splitlines()]
+        # A rule lists every version that it admits, which tells a reader nothing.
+        lines = [line[:160] for line in str(trial(core)).splitlines() if "the constraint " not in line]
+        for limit in (demand for demand in core if demand in rules):
+            versions = sorted({record.version for record in self._candidates([name_in(rules[limit])])})
+            if not any(limit.admits(str(version)) for version in versions):
+                newest = ", ".join(map(str, versions[-5:]))
+                lines = [f"no {name_in(rules[limit])} meets {limit.text}; its newest versions are {newest}"]
         return ConflictError(core, "\n".join([f"{self.channels} {where}:", *lines[:12]]))

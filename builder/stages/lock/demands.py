@@ -62,7 +62,7 @@ class Demand:
 
 class ConflictError(RefusedError):
     def __init__(self, demands: Iterable[Demand], explanation: str = "") -> None:
-        self.demands = list(dict.fromkeys(demands))
+        self.demands, self.explanation = list(dict.fromkeys(demands)), explanation
         lead = "these requirements clash:" if len(self.demands) > 1 else "this requirement cannot be met:"
         cause = "\n".join([lead, *(f"  {demand}" for demand in self.demands), explanation]).strip()
         remedies = dict.fromkeys(demand.remedy for demand in self.demands if demand.remedy)

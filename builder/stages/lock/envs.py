@@ -1,6 +1,6 @@
 """One environment: conda goes first, and pip adds what conda did not install."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -20,7 +20,7 @@ from builder.stages.lock.direct import direct_pin
 from builder.stages.lock.job import Job
 from builder.stages.lock.pip import PipSolver
 from builder.stages.lock.ray import COMMON_EXTRAS, avoidance, tell_steering
-from builder.stages.lock.resolvers import Answer, Installed, Question
+from builder.stages.lock.resolvers import BY_CONDA, Answer, Installed, Question
 from builder.stages.lock.torch import TorchBuild, matching_audio
 
 NOTHING = LockedEnv(conda=(), pip=())
@@ -83,17 +83,24 @@ class EnvSolver:
     def solve(self, problem: EnvProblem, found: Sequence[CondaPackage] = ()) -> LockedEnv:
         conda = self.solve_conda(problem, found)
         _refuse_taken(problem, conda)
-        question, answer = self._solve_pip(problem, conda, movable=_PIP_TOOLING)
-        if wishes := [
-            Demand(
-                f"{name}{'<=' if Version(wanted) < Version(version) else '>='}{wanted}", "for pip's packages"
-            )
-            for name, version in _owned(conda).items()
-            if name in _PIP_TOOLING
-            and Version(wanted := answer.versions.get(name, version)) != Version(version)
-        ]:
-            conda = self.solve_conda(problem, conda, wishes)
-            question, answer = self._solve_pip(problem, conda, movable=())
+        try:
+            question, answer = self._solve_pip_freely(problem, conda)
+            if wishes := [
+                Demand(
+                    f"{name}{'<=' if Version(wanted) < Version(version) else '>='}{wanted}",
+                    "for pip's packages",
+                )
+                for name, version in _owned(conda).items()
+                if _is_version(version)
+                and Version(wanted := answer.versions.get(name, version)) != Version(version)
+            ]:
+                conda = self.solve_conda(problem, conda, wishes)
+                question, answer = self._solve_pip(problem, conda, movable=())
+        except ConflictError as conflict:
+            owned = {demand.name for demand in conflict.demands if demand.reason == BY_CONDA}
+            raise ConflictError(
+                [*_askers(problem, conda, owned), *conflict.demands], conflict.explanation
+            ) from None
         _refuse_unknown_extras(problem.pip, answer)
         names = answer.versions.keys() - _owned(conda).keys()
         pip = self.pip(question.python).pins(question, answer, names, [*problem.old.pip, *problem.main.pip])
@@ -143,6 +150,19 @@ class EnvSolver:
 
     def applies(self, demand: Demand, python: str) -> bool:
         return demand.applies(self._job.platform, python)
+
+    def _solve_pip_freely(
+        self, problem: EnvProblem, conda: Sequence[CondaPackage]
+    ) -> tuple[Question, Answer]:
+        """conda chose without knowing pip's packages, so each of its choices that they rule out is let go."""
+        movable = set(_PIP_TOOLING)
+        while True:
+            try:
+                return self._solve_pip(problem, conda, sorted(movable))
+            except ConflictError as conflict:
+                if not (more := {d.name for d in conflict.demands if d.reason == BY_CONDA} - movable):
+                    raise
+                movable |= more
 
     def _solve_pip(
         self, problem: EnvProblem, conda: Sequence[CondaPackage], movable: Sequence[str]
@@ -198,11 +218,16 @@ class EnvSolver:
 def _refuse_taken(problem: EnvProblem, conda: Sequence[CondaPackage]) -> None:
     """A file or a build that the spec names must not give way to conda's package of that name."""
     named = [demand for demand in problem.pip if demand.direct] + list(problem.torch.limits)
-    for package in conda:
-        provided = {pin.partition("==")[0] for pin in package.provides}
-        if taken := [demand for demand in named if demand.name in provided]:
-            askers = bringing(problem.conda, {p.name: p.needs for p in conda}, [package.name])
-            raise ConflictError([*askers, *taken], f"conda's {package.name} installs {taken[0].name} too.")
+    if taken := [demand for demand in named if demand.name in _owned(conda)]:
+        raise ConflictError(
+            [*_askers(problem, conda, {taken[0].name}), *taken], f"conda installs {taken[0].name} too."
+        )
+
+
+def _askers(problem: EnvProblem, conda: Sequence[CondaPackage], names: Set[str]) -> list[Demand]:
+    """The conda requirements that bring in one of these Python distributions."""
+    holders = [p.name for p in conda if any(pin.partition("==")[0] in names for pin in p.provides)]
+    return bringing(problem.conda, {package.name: package.needs for package in conda}, holders)
 
 
 def _owned(conda: Sequence[CondaPackage]) -> dict[str, str]:

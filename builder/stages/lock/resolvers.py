@@ -32,6 +32,9 @@ from builder.stages.lock.releases import Releases
 # The newest manylinux that uv has a name for.
 _UV_NEWEST_GLIBC = 40
 
+BY_CONDA = "installed by conda"
+"""The reason of a demand that a conflict names for an `Installed`."""
+
 
 @dataclass(frozen=True)
 class Installed:
@@ -273,10 +276,11 @@ def _explain(job: Job, question: Question, done: Finished) -> ImagebuildError:
                 remedy = "Check the spelling. That name is taken from no other source."
             return InputError(f"{source} has no package {demand.name}", remedy, demand.origin)
     owned = [
-        Demand(f"{each.name}=={each.version}", "installed by conda", "A constraint binds conda's choice too.")
+        Demand(f"{each.name}=={each.version}", BY_CONDA, "A constraint binds conda's choice too.")
         for each in question.installed
     ]
-    because = said.partition("\n")[2].partition("\n\nhint:")[0].strip()
+    because = said.partition("\n")[2].partition("\n\nhint:")[0]
+    because = "\n".join(map(str.strip, because.strip().splitlines()))
     return ConflictError(
         mentioned([*owned, *question.limits, *question.requirements], because), because[-1500:]
     )

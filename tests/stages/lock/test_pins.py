@@ -209,6 +209,16 @@ def test_conda_follows_when_a_pip_package_needs_another_setuptools(world):
     assert (versions["picky"], versions["setuptools"]) == ("2", "80.0.0")
 
 
+def test_conda_gives_way_to_a_pip_package_unless_the_spec_binds_it(world):
+    for version in ("1.26", "2.3"):
+        world.conda.add("numpy", version, "python", provides="numpy")
+        world.pypi.add("numpy", version)
+    world.pypi.add("vision", "1", "numpy<2")
+    said = world.spec("vision", more='conda = ["numpy>=2"]').refusal(RefusedError)
+    assert re.search(r"(?s)numpy>=2 \(\S*app\.toml:9\).*vision \(\S*app\.toml:7\)", said)
+    assert world.spec("vision", more='conda = ["numpy"]').lock().main.versions()["numpy"] == "1.26"
+
+
 def test_a_baked_env_shares_each_version_that_it_does_not_ask_otherwise_for(world):
     world.pypi.add("click", "8.2")
     world.pypi.add("aiohttp", "3.12")
