@@ -1,7 +1,7 @@
 """The `imagebuild` command. Command modules import the pipeline late, so that --help is quick."""
 
 import gc
-import importlib
+import io
 import signal
 import sys
 from pathlib import Path
@@ -9,20 +9,31 @@ from typing import Annotated
 
 import typer
 
+from builder.cli import bundle, cache
+from builder.cli.build import build
+from builder.cli.check import check
+from builder.cli.diff import diff
+from builder.cli.doctor import doctor
+from builder.cli.fetch import fetch
+from builder.cli.init import init
+from builder.cli.list import list_images
+from builder.cli.lock import lock
 from builder.cli.output import print_error
+from builder.cli.pin import pin
+from builder.cli.push import push
+from builder.cli.refresh import refresh
+from builder.cli.render import render
+from builder.cli.sbom import sbom
+from builder.cli.verify import verify
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-# TEMPORARY: commands are picked up as their modules appear.
-for (
-    _module
-) in ["init", "list", "lock", "render", "fetch", "build", "verify", "push", "pin", "check", "diff", "refresh", "sbom", "bundle", "cache", "doctor"]:
-    if Path(__file__).with_name(f"{_module}.py").exists():
-        _loaded = importlib.import_module(f"builder.cli.{_module}")
-        if hasattr(_loaded, "app"):
-            app.add_typer(_loaded.app, name=_module)
-        else:
-            app.command(_module)(getattr(_loaded, _module.replace("list", "list_images")))
+app.command()(init)
+app.command("list")(list_images)
+for _command in (lock, render, fetch, build, verify, push, pin, check, diff, refresh, sbom, doctor):
+    app.command()(_command)
+app.add_typer(bundle.app, name="bundle")
+app.add_typer(cache.app, name="cache")
 
 
 def _print_version(asked: bool) -> None:
@@ -55,6 +66,8 @@ def imagebuild(
 def main() -> None:
     # Importing and sealing make many objects and few cycles.
     gc.set_threshold(100_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     # A cancelled CI job gets the same clean-up as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if "--json" not in sys.argv:
