@@ -7,6 +7,8 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
+import pytest
+
 from builder.adapters.sandbox import Sandbox
 from builder.errors import InputError, SurroundingsError
 from builder.model.target import Target
@@ -46,7 +48,7 @@ class Testbed:
         self.nodes: list[Node] = []
         self.token = secrets.token_hex(32)
         self._pods: list[Pod] = []
-        self._has_proxy = False
+        self._has_proxy = self._head_was_tried = False
 
     @cached_property
     def proxy_variables(self) -> list[str]:
@@ -74,6 +76,9 @@ class Testbed:
 
     @cached_property
     def head(self) -> Node:
+        if self._head_was_tried:
+            pytest.skip("it builds on the head, which did not start")
+        self._head_was_tried = True
         return self.start_node(self.pod, "the head does not stay up")
 
     @cached_property

@@ -10,7 +10,7 @@ from builder.model.platform import Platform
 from builder.model.runtime import environment, settings_files
 from builder.model.spec import Runtime
 from builder.stages.project import Project
-from tests.servers import self_signed, wait_until
+from tests.servers import output_of, self_signed, wait_until
 from tests.stages.verify.conftest import SITE, failure, having
 
 pytestmark = [pytest.mark.engine, pytest.mark.online]
@@ -63,8 +63,13 @@ class TestAnImageWithAWholeRuntimeTable:
         }
         runtime = Runtime.model_validate(table)
         python = Project(serve_project).read_lock("ray-serve", Platform.of_machine()).python
-        certificate, key = (path.read_text() for path in self_signed(tmp_path_factory.mktemp("ca")))
-        files = {"/usr/local/share/ca-certificates/ca.crt": certificate, "/srv/server.pem": certificate + key}
+        authority, key = self_signed(tmp_path_factory.mktemp("ca"))
+        request = (
+            "req -x509 -subj /CN=site -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+        )
+        signed = output_of("openssl", *request.split(), "-key", key, "-CA", authority, "-CAkey", key)
+        files = {"/usr/local/share/ca-certificates/ca.crt": authority.read_bytes()}
+        files["/srv/server.pem"] = signed + key.read_bytes()
         files |= settings_files(runtime, python) | wheels(python, "uv")
         script = "update-ca-certificates; pip install --quiet --no-index /wheels/*"
         return derive(script, environment(runtime), files)
@@ -91,10 +96,9 @@ class TestAnImageWhoseAgentDies:
         rm {BAKED}/lib/python3.??/site-packages/grpc/_cython/cygrpc*.so
         cat >> $site/aiohttp/web_runner.py <<'END'
 if "agent.py" in __import__("sys").argv[0]:
-    asyncio.get_running_loop = lambda: asyncio.events._get_running_loop().time()
-    async def _fail(self):
+    def _no_loop():
         raise RuntimeError("no running event loop")
-    BaseRunner.setup = _fail
+    asyncio.get_running_loop = _no_loop
 END
         """
         netrc = {"/root/.netrc": "machine pkgs.example.com login ci password hunter2-file\n"}
@@ -139,7 +143,7 @@ class TestAnImageThatStartsButCannotWork:
     def run(cls, verify, derive):
         script = f"""{SITE}
         rm /opt/conda/etc/profile.d/conda.sh
-        install -d -m 755 /tmp/ray
+        install -d -m 755 -o ray /tmp/ray
         cat >> $site/fastapi/applications.py <<'END'
 def _setup(self, setup=FastAPI.setup):
     self._lock = __import__("threading").Lock()

@@ -106,14 +106,14 @@ class TestRayTorchCuda:
         return project
 
     def test_it_passes_and_trains_on_the_cpu(self, verify, project):
-        run = verify("ray-torch-cuda", project=project).ok()
+        run = verify("ray-torch-cuda", "--image", self.TAG, project=project).ok()
         assert having(run, "passed") >= {"cuda", "train.py::test_two_workers_train_on_the_cpu"}
         assert "CUDA 12.8 for torch 2.9.1; least driver: 525" in run.checks["cuda"]["detail"]
 
     def test_requiring_a_gpu_fails_where_there_is_none(self, verify, project):
         if shutil.which("nvidia-smi"):
             pytest.skip("this machine has a GPU")
-        run = verify("ray-torch-cuda", "--require", "gpu", only=["gpu"], project=project)
+        run = verify("ray-torch-cuda", "--image", self.TAG, "--require", "gpu", only=["gpu"], project=project)
         assert "required, but was skipped: no device" in failure(run, "gpu")
 
     def test_cuda_fails_without_a_library_that_import_torch_does_not_miss(self, verify, derive, project):
