@@ -106,12 +106,7 @@ def _no_bundle(file: Path) -> InputError:
 
 def _read_manifest(tar: tarfile.TarFile, file: Path) -> Manifest:
     info = tar.next()
-    if (
-        not info
-        or info.name != format.MANIFEST
-        or not info.isfile()
-        or not (content := tar.extractfile(info))
-    ):
+    if not (info and info.name == format.MANIFEST and info.isfile() and (content := tar.extractfile(info))):
         raise _no_bundle(file)
     if info.size > format.MAX_MANIFEST_BYTES:
         raise _Damage(f"its manifest is larger than {human_size(format.MAX_MANIFEST_BYTES)}")

@@ -29,6 +29,8 @@ _HOUSEKEEPING = re.compile(
 _PIP_WITH_VALUE = (*WITH_VALUE, "-r", "-c", "-e", "-i", "-f", "-t", "--target", "--prefix", "--cache-dir")
 _PIP_WITH_VALUE += ("--proxy", "--cert", "--timeout", "--default-timeout", "--retries", "--upgrade-strategy")
 _PIP_WITH_VALUE += ("--progress-bar", "--root-user-action", "--python", "--index-strategy")
+_PIP_WITH_PATH = ("-r", "--requirement", "-c", "--constraint", "-e", "--editable")
+_PATH = re.compile(r"^[.~]|/|\.whl$")
 # These say how to install, and not what.
 _PIP_MANNERS = re.compile(
     r"-[UqvI]+|--(upgrade.*|user|system|quiet|verbose|no-cache(-dir)?|cache-dir|force-reinstall|retries"
@@ -69,12 +71,8 @@ class Script:
             if not understood and unknown:
                 self.draft.leave(line, unknown)
             (self.baked if understood and len(self.draft.left_out) == before else self.kept).append(command)
-        remarks = self.draft.left_out[first:]
-        if (
-            unknown
-            and len(commands) > 1
-            and [remark.reason for remark in remarks] == [unknown] * len(commands)
-        ):
+        reasons = [remark.reason for remark in self.draft.left_out[first:]]
+        if unknown and len(commands) > 1 and reasons == [unknown] * len(commands):
             # Taken apart, it would lose its && and ||.
             del self.draft.left_out[first:]
             self.draft.leave(Wanted(text, origin_of_line(commands[0].line)), unknown)
@@ -127,11 +125,8 @@ class Script:
     def _pip(self, arguments: list[str], line: Wanted) -> None:
         env = self.draft.env(self.env)
         for option, value in self._arguments(arguments, _PIP_WITH_VALUE, line):
-            is_path = (
-                option in ("-r", "--requirement", "-c", "--constraint", "-e", "--editable") or not option
-            )
-            is_path &= "://" not in value and bool(option or re.search(r"^[.~]|/|\.whl$", value))
-            if is_path:
+            is_path = option in _PIP_WITH_PATH if option else bool(_PATH.search(value))
+            if is_path and "://" not in value:
                 place, bracket, extras = value.partition("[")
                 if not (path := self._file(place, line)):
                     continue

@@ -112,9 +112,8 @@ class _Stage:
         Script(self.draft, self._locate).read(script, lambda n: Origin(file, first + n - 1), _UNKNOWN_COMMAND)
 
     def _copy(self, sources: list[str], to: str, line: Wanted) -> None:
-        is_folder = (
-            to.endswith(("/", ".")) or len(sources) > 1 or self._inside(to) in (HOME, "/tmp", self.workdir)
-        )
+        existing = (HOME, "/tmp", self.workdir)
+        is_folder = to.endswith(("/", ".")) or len(sources) > 1 or self._inside(to) in existing
         for source in sources:
             names = sorted(glob.glob(source.lstrip("/") or ".", root_dir=self.context))
             if not names:
@@ -131,10 +130,10 @@ class _Stage:
 
     def _locate(self, name: str) -> Path | None:
         wanted = Path(self._inside(name))
-        copied = (
-            source / wanted.relative_to(to) for source, to in self.draft.copies if wanted.is_relative_to(to)
-        )
-        return next((path for path in reversed(list(copied)) if path.exists()), None)
+        for source, to in reversed(self.draft.copies):
+            if wanted.is_relative_to(to) and (path := source / wanted.relative_to(to)).exists():
+                return path
+        return None
 
 
 def _exec_form(text: str) -> list[str]:

@@ -21,10 +21,8 @@ _ABOUT_GROUPS = re.compile(r"""["']([\w.-]+)["'] +(not +)?in +(extras|dependency
 def import_pyproject(draft: Draft, toml: Toml) -> None:
     tool, env = toml["tool"], draft.env()
     folder = read_folder(toml.path.absolute().parent, None, Workspaces(), toml)
-    is_package = (
-        tool["uv"]["package"].value is not False and tool["poetry"]["package-mode"].value is not False
-    )
-    is_package &= toml.path.name == "pyproject.toml"
+    opted_out = False in (tool["uv"]["package"].value, tool["poetry"]["package-mode"].value)
+    is_package = toml.path.name == "pyproject.toml" and not opted_out
     if is_package and not folder.compiles and folder.package(toml.origin).modules:
         env.add_line(Wanted(folder.path.as_uri(), toml["project"].origin))
     else:
@@ -154,9 +152,8 @@ def import_pylock(draft: Draft, lock: Toml) -> None:
         name, vcs, archive = package["name"], package["vcs"], package["archive"]
         if vcs:
             address = vcs["url"].text or (lock.path.absolute().parent / vcs["path"].text).as_uri()
-            what = (
-                f" @ {vcs['type'].text}+{address}@{vcs['commit-id'].text}{_below(vcs['subdirectory'].text)}"
-            )
+            what = f" @ {vcs['type'].text}+{address}@{vcs['commit-id'].text}"
+            what += _below(vcs["subdirectory"].text)
         elif place := archive["url"].text or archive["path"].text or package["directory"]["path"].text:
             what = f" @ {place}"
         else:

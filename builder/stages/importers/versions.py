@@ -39,11 +39,15 @@ def choose_versions(draft: Draft) -> Versions:
     extras = {canonicalize_name(extra) for wanted in asked for extra in Requirement(wanted.text).extras}
     # The dashboard, jobs and KubeRay's probes all need `default`.
     extras |= set() if extras & {"all", "serve"} else {canonicalize_name("default")}
-    exact = next((each.version for each in ray if each.operator == "==" and "*" not in each.version), "")
-    version = (
-        exact + ".0" * (2 - exact.count(".")) if exact else ",".join(sorted(map(str, ray), reverse=True))
-    )
-    return Versions(_choose_python(draft, ray), version, sorted(extras))
+    return Versions(_choose_python(draft, ray), _written(ray), sorted(extras))
+
+
+def _written(versions: SpecifierSet) -> str:
+    for each in versions:
+        if each.operator == "==" and "*" not in each.version:
+            # In a spec, "2.20" would be any 2.20.x.
+            return each.version + ".0" * (2 - each.version.count("."))
+    return ",".join(sorted(map(str, versions), reverse=True))
 
 
 def _choose_ray(draft: Draft, asked: list[Wanted]) -> SpecifierSet:
@@ -77,9 +81,8 @@ def _choose_python(draft: Draft, ray: SpecifierSet) -> str:
             among = ", ".join(sorted(fitting, key=Version))
             if _overlaps(both, ["2", "3.8.99"]):
                 fitting.sort(key=Version)  # Pins of that age fit an old Python best.
-            reason = (
-                f"the Pythons that fit ray{ray}{f' and python{versions}' if versions else ''} are {among}"
-            )
+            earlier = f" and python{versions}" if versions else ""
+            reason = f"the Pythons that fit ray{ray}{earlier} are {among}"
             draft.leave(Wanted(f"python{wanted.text}", wanted.origin), reason)
     pins = [
         Requirement(wanted.text)

@@ -137,11 +137,8 @@ def _torch(draft: Draft) -> dict[str, str]:
         Requirement(w.text).specifier for w in [*request.constraints, *request.pip] if name_of(w) == "torch"
     ]
     build = next(filter(None, map(torch_source, request.indexes)), "").removeprefix(TORCH_PREFIX)
-    if (
-        not build
-        or set(TORCH_FAMILY).isdisjoint(map(name_of, request.pip))
-        or any("+" in str(p) for p in pins)
-    ):
+    has_torch = not set(TORCH_FAMILY).isdisjoint(map(name_of, request.pip))
+    if not build or not has_torch or any("+" in str(pin) for pin in pins):
         return {}
     version = next((str(pin) for pin in pins if pin), ">=2")
     return {"version": version, "cuda": build if build == CPU else f"{build[2:-1]}.{build[-1]}"}
