@@ -120,6 +120,9 @@ class Testbed:
         entry = self._pods[0].entry if self._pods else Entry()
         pod = Pod(name, container, self.sandbox.address(container), entry, self.deadline)
         pod.install_probes()
+        for folder in (host_options or {}).get("tmpfs", ()):
+            # Over a folder that the image has, the engine keeps its mode but not its owner.
+            container.run(["chmod", "1777", folder], user="0")
         self._pods.append(pod)
         return pod
 

@@ -97,7 +97,7 @@ class TestAnImageWhoseAgentDies:
         cat >> $site/aiohttp/web_runner.py <<'END'
 if "agent.py" in __import__("sys").argv[0]:
     def _no_loop():
-        raise RuntimeError("no running event loop")
+        raise AttributeError("the event loop is gone")
     asyncio.get_running_loop = _no_loop
 END
         """
@@ -116,7 +116,7 @@ END
 
     def test_node_names_the_package_from_the_agents_log_though_no_table_lists_it(self, run):
         said, package = failure(run, "node"), run.checks["node"]["package"]
-        assert "RuntimeError: no running event loop" in said
+        assert "AttributeError: the event loop is gone" in said
         assert f"aiohttp {package['version']}" in said
         assert "dashboard_agent.log" in said
         assert "grpcio" not in said
@@ -129,7 +129,7 @@ END
 
     def test_rays_logs_are_kept(self, run):
         log = run.folder / run.report["logs"] / "head" / "dashboard_agent.log"
-        assert "no running event loop" in log.read_text()
+        assert "the event loop is gone" in log.read_text()
 
     def test_secrets_says_where_and_never_what(self, run):
         assert "the variable HF_TOKEN" in failure(run, "secrets")
