@@ -6,6 +6,8 @@ import tarfile
 
 import pytest
 
+from benchmarks.baseline import buildkit_client
+from benchmarks.measuring import BenchmarkError
 from builder.adapters.engine import connect, unique_name
 from tests.servers import output_of, program
 from tests.stages.render.test_dockerfile import assert_hadolint_passes
@@ -28,16 +30,26 @@ def files_of(image):
                     content = hashlib.file_digest(tar.extractfile(member), "sha256").hexdigest()
                 state = (content, oct(member.mode), member.uid, member.gid)
                 files[member.name] = files[member.linkname] if member.islnk() else state
-    return files
+    # The engine makes these mount points, and mounts over them.
+    return {path: state for path, state in files.items() if path not in ("proc", "sys")}
 
 
 def test_hadolint_passes_with_every_kind_of_stage(sample):
     assert_hadolint_passes(sample.context / "Dockerfile")
 
 
-def test_plain_docker_build_gives_the_files_and_settings_of_the_sealed_image(sample, sample_image):
+# The classic builder walks the whole image after each instruction.
+@pytest.mark.parametrize("builder", ["buildkit", pytest.param("classic", marks=pytest.mark.slow)])
+def test_plain_docker_build_gives_the_files_and_settings_of_the_sealed_image(
+    sample, sample_image, builder, monkeypatch
+):
+    try:
+        docker = buildkit_client() if builder == "buildkit" else "docker"
+    except BenchmarkError as error:
+        pytest.skip(str(error))
+    monkeypatch.setenv("DOCKER_BUILDKIT", str(int(builder == "buildkit")))
     tag = unique_name("plain")
-    output_of("docker", "build", "--network=none", "--force-rm", "--tag", tag, sample.context)
+    output_of(docker, "build", "--network=none", "--force-rm", "--tag", tag, sample.context)
     try:
         plain, sealed = files_of(tag), files_of(sample_image["tag"])
         settings = [connect().inspect(each)["Config"] for each in (tag, sample_image["tag"])]
