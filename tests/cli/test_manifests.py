@@ -35,15 +35,16 @@ def test_pin_check_exits_1_and_writes_nothing_until_the_file_is_pinned(run, tmp_
 
 
 def test_what_pin_pipes_out_passes_check(run):
-    assert run("check", "-", *NAME, stdin=CLUSTER).stdout.startswith("<stdin>:4: error: rayVersion is 2.9.0")
-    pinned = run("pin", "-", "--image", REF, *NAME, stdin=CLUSTER).ok().stdout
-    assert pinned.count("\n") == CLUSTER.count("\n")
+    cluster = CLUSTER + "  authOptions: {mode: token}\n"
+    assert run("check", "-", *NAME, stdin=cluster).stdout.startswith("<stdin>:4: error: rayVersion is 2.9.0")
+    pinned = run("pin", "-", "--image", REF, *NAME, stdin=cluster).ok().stdout
+    assert pinned.count("\n") == cluster.count("\n")
     assert run("check", "-", *NAME, "--strict", "--json", stdin=pinned).ok().json == {"findings": []}
 
 
 def test_warnings_fail_only_when_strict_and_are_annotations_in_github_actions(run, tmp_path):
     write(tmp_path, service(image="app:v1"), "a,b.yaml")
-    arguments = ("check", "a,b.yaml", *NAME, "--ignore", "ray-version")
+    arguments = ("check", "a,b.yaml", *NAME, "--ignore", "ray-version", "--ignore", "auth-token")
     annotation, _summary = run(*arguments, env={"GITHUB_ACTIONS": "true"}).ok().stdout.splitlines()
     assert annotation.startswith("::warning file=a%2Cb.yaml,line=14,title=image-unpinned::")
     assert run(*arguments, "--strict").code == 1
