@@ -19,20 +19,17 @@ from tests.stages.build.conftest import PLATFORM, SAMPLE, Copy, digests, rebuilt
 
 @pytest.mark.engine
 @pytest.mark.online
+@pytest.mark.parametrize("machine", ["this", pytest.param("one core next year", marks=pytest.mark.slow)])
 def test_a_cold_offline_build_in_other_surroundings_gives_the_same_digest(
-    serve_project, serve_image, tmp_path
+    serve_project, serve_image, tmp_path, machine
 ):
+    other = () if machine == "this" else (*surroundings.one_core(), *surroundings.next_year())
     copy = Copy.of(serve_project, tmp_path / "an other földer")
     copy.move_to_own_cache()
     image = copy.build(
         *("--offline", "--no-cache"),
         env={"TZ": "KIRITIMATI-14", **surroundings.ASCII_LOCALE},
-        wrapper=(
-            *surroundings.no_network(),
-            *surroundings.umask("077"),
-            *surroundings.one_core(),
-            *surroundings.next_year(),
-        ),
+        wrapper=(*surroundings.no_network(), *surroundings.umask("077"), *other),
     )
     assert rebuilt(image) == list(digests(image))
     assert digests(image) == digests(serve_image)
@@ -50,7 +47,9 @@ def test_two_checkouts_of_an_app_give_the_same_digest(serve):
     for path in (serve.root / "app").rglob("*"):
         path.chmod(path.stat().st_mode & 0o700)
         os.utime(path, (1, 1))
-    second = serve.build(env=surroundings.ASCII_LOCALE, wrapper=surroundings.umask("077"))
+    wrapper = (*surroundings.umask("077"), *surroundings.one_core(), *surroundings.next_year())
+    second = serve.build(env=surroundings.ASCII_LOCALE, wrapper=wrapper)
+    assert digests(second) == digests(first)
     assert (rebuilt(second), second["digest"]) == (["app"], first["digest"])
 
 
