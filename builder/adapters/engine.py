@@ -165,6 +165,9 @@ class Engine:
             self.remove_container(name)
 
     def remove_container(self, name: str) -> None:
+        # Podman's forced removal would first wait ten seconds.
+        with suppress(DockerException, requests.RequestException):
+            self.api.kill(name)
         with suppress(DockerException, requests.RequestException):
             self.api.remove_container(name, force=True, v=True)
 

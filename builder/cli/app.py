@@ -2,6 +2,7 @@
 
 import gc
 import io
+import os
 import signal
 import sys
 from pathlib import Path
@@ -64,6 +65,9 @@ def imagebuild(
 
 
 def main() -> None:
+    # File names are part of every digest, so the locale must not decide how they are read.
+    if sys.getfilesystemencoding() != "utf-8":
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     # Importing and sealing make many objects and few cycles.
     gc.set_threshold(100_000)
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -64,5 +64,7 @@ install_packages
 # What records the time, the machine or a secret of this one build.
 rm -rf /var/cache/ldconfig/aux-cache /var/cache/fontconfig/* /var/cache/debconf/*-old /var/lib/dpkg/*-old \
     /var/lib/dbus/machine-id /etc/ssh/ssh_host_* /tmp/*
+# dash's install script leaves this link on some storage drivers and not on others.
+rm -f /usr/bin/sh.distrib
 [ ! -f /etc/machine-id ] || : > /etc/machine-id
 find /var/log -type f -delete
