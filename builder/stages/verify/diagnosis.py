@@ -34,6 +34,7 @@ _PROCESSES = {
     "job-driver-*": "the job",
     "worker-*": "a worker",
 }
+_INSTALLER_ERROR = re.compile(r"^\s*(?:ERROR:|error:|×) .+", re.M)
 _MISSING = re.compile(r"No module named '([\w.]+)'|(\S+): cannot open shared object file")
 
 
@@ -57,6 +58,8 @@ def diagnose(crash: Crash, testbed: Testbed, seconds: float, captured: Sequence[
     logs = [read_logs(node.pod, seconds) for node in testbed.nodes]
     evidence = weigh(crash.output, logs)
     seen = str(evidence.traceback) if evidence else _last_words(crash.output)
+    if "SubprocessCalledProcessError" in seen and (words := _INSTALLER_ERROR.search(plain(crash.output))):
+        seen = words[0].strip()[:240]  # Ray's exception says only that pip or uv failed.
     detail = f"{what} ({seen})" if seen else what
     package = _blame(crash, evidence)
     if captured and not package:

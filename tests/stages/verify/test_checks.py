@@ -145,10 +145,7 @@ class TestAnImageThatStartsButCannotWork:
         rm /opt/conda/etc/profile.d/conda.sh
         install -d -m 755 -o ray /tmp/ray
         cat >> $site/fastapi/applications.py <<'END'
-def _setup(self, setup=FastAPI.setup):
-    self._lock = __import__("threading").Lock()
-    setup(self)
-FastAPI.setup = _setup
+FastAPI.setup = lambda self: __import__("pickle").dumps(__import__("threading").Lock())
 END
         # Recorded as installed, but slimmed away.
         for name in pandas pyarrow fsspec; do
@@ -162,7 +159,7 @@ END
     def test_conda_fails_when_an_env_does_not_activate(self, run):
         assert "conda activate minimal-example" in failure(run, "conda")
 
-    def test_serve_blames_the_package_whose_object_cannot_be_pickled(self, run):
+    def test_serve_blames_the_package_in_which_the_exception_arose(self, run):
         assert "_thread.lock" in failure(run, "serve")
         assert run.checks["serve"]["package"]["name"] == "fastapi"
 
