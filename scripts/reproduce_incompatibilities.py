@@ -92,7 +92,8 @@ def requirements(row: Incompatibility, case: Reproduction, version: str | None) 
 
 
 def install(env: Path, python: str, wanted: list[str]) -> None:
-    for arguments in (["venv", "--clear", "--python", python, env], ["pip", "install", "-p", env, *wanted]):
+    at = str(env)
+    for arguments in (["venv", "--clear", "--python", python, at], ["pip", "install", "-p", at, *wanted]):
         subprocess.run(
             [find_uv_bin(), *arguments], check=True, capture_output=True, text=True, cwd=env.parent
         )

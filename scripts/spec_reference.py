@@ -81,7 +81,8 @@ def kind_of(node: Node) -> str:
 
 
 def sections(name: str, title: str, table: Node, description: str) -> Iterator[str]:
-    rows, below = [], []
+    rows = []
+    below: list[str] = []
     for key, node in table["properties"].items():
         text, path = " ".join(node.get("description", "").split()), f"{name}.{key}".lstrip(".")
         if inner := table_of(path, node):
