@@ -76,6 +76,7 @@ def project(serve_project, tmp_path):
     return copy
 
 
+@pytest.mark.slow
 def test_an_image_is_built_on_the_base_as_it_is(project, push_base):
     files = {"opt/company/bin/hello": b"#!/bin/sh\necho hello\n"}
     reference, manifest = push_base(files)

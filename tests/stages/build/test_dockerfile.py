@@ -38,8 +38,8 @@ def test_hadolint_passes_with_every_kind_of_stage(sample):
     assert_hadolint_passes(sample.context / "Dockerfile")
 
 
-# The classic builder walks the whole image after each instruction.
-@pytest.mark.parametrize("builder", ["buildkit", pytest.param("classic", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("builder", ["buildkit", "classic"])
 def test_plain_docker_build_gives_the_files_and_settings_of_the_sealed_image(
     sample, sample_image, builder, monkeypatch
 ):
