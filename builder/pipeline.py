@@ -116,8 +116,7 @@ def push(project: Project, name: str, repository: str, platforms: Sequence[Platf
     from builder.stages.build.image import built_image
     from builder.stages.publish import push_images
 
-    chosen = project.select(Selection([name], platforms=platforms))
-    images = [built_image(project, _target(project, *each, locked=True)) for each in chosen]
+    images = [built_image(project, target) for target in _locked_targets(project, name, platforms)]
     return push_images(project.cache, name, images, repository)
 
 
@@ -161,8 +160,7 @@ def sbom(project: Project, name: str, platforms: Sequence[Platform] = ()) -> str
     """The CycloneDX document of one platform's lock, as JSON."""
     from builder.stages.sbom import sbom_text
 
-    chosen = project.select(Selection([name], platforms=platforms))
-    return sbom_text([_target(project, *each, locked=True) for each in chosen])
+    return sbom_text(_locked_targets(project, name, platforms))
 
 
 def bundle_export(project: Project, selection: Selection, file: Path) -> BundleReport:
@@ -219,8 +217,9 @@ def _target(project: Project, definition: Definition, platform: Platform, *, loc
     return Target(definition, found, project.build_dir(name, platform))
 
 
-def _locked_targets(project: Project, name: str) -> list[Target]:
-    return [_target(project, *chosen, locked=True) for chosen in project.select(Selection([name]))]
+def _locked_targets(project: Project, name: str, platforms: Sequence[Platform] = ()) -> list[Target]:
+    chosen = project.select(Selection([name], platforms=platforms))
+    return [_target(project, *each, locked=True) for each in chosen]
 
 
 def _runnable(project: Project, selection: Selection) -> list[tuple[Definition, Platform]]:

@@ -40,10 +40,14 @@ for argument in getattr(sys, "argv", ()):
 '''
 
 
+def search_path(system: str = SYSTEM_PATH) -> str:
+    return f"{MAIN_PREFIX}/bin:{CONDA_PREFIX}/condabin:{system}"
+
+
 def environment(runtime: Runtime) -> dict[str, str]:
     """The image's ENV. The spec's own variables win."""
     variables = {
-        "PATH": f"{MAIN_PREFIX}/bin:{CONDA_PREFIX}/condabin:{SYSTEM_PATH}",
+        "PATH": search_path(),
         "HOME": HOME,
         "LANG": "C.UTF-8",
         # Without it, Ray 2.44 tests a conda env with `source activate` under dash, and refuses it.

@@ -7,7 +7,7 @@ from typing import Any
 
 from builder.model import runtime
 from builder.model.cuda import cuda_facts
-from builder.model.layout import CONDA_PREFIX, EPOCH, MAIN_PREFIX, SYSTEM_PATH, UID, prefix_of, site_packages
+from builder.model.layout import CONDA_PREFIX, EPOCH, SYSTEM_PATH, UID, prefix_of, site_packages
 from builder.model.lock import Lock
 from builder.model.target import Target
 
@@ -26,7 +26,7 @@ def run_variables(target: Target) -> list[str]:
 
 def _search_paths(target: Target) -> dict[str, str]:
     below = target.lock.base.variables if target.lock.base else {}
-    paths = {"PATH": f"{MAIN_PREFIX}/bin:{CONDA_PREFIX}/condabin:{below.get('PATH', SYSTEM_PATH)}"}
+    paths = {"PATH": runtime.search_path(below.get("PATH", SYSTEM_PATH))}
     return paths | ({"LD_LIBRARY_PATH": libraries} if (libraries := below.get("LD_LIBRARY_PATH")) else {})
 
 
