@@ -1,7 +1,7 @@
 import pytest
 
 from builder.adapters.engine import connect
-from tests.stages.build.conftest import Copy, rebuilt
+from tests.stages.build.conftest import rebuilt
 
 pytestmark = [pytest.mark.engine, pytest.mark.online]
 
@@ -14,20 +14,17 @@ scripts = { greet = "team_tools:main" }
 """
 
 
-def test_a_local_folder_is_installed_and_its_edits_leave_the_lock_current(
-    serve_project, serve_image, tmp_path
-):
-    project = Copy.of(serve_project, tmp_path / "project")
-    project.rename("test-local")
-    project.set(packages={"pip": ["../tools"]})
+def test_a_local_folder_is_installed_and_its_edits_leave_the_lock_current(serve):
+    serve.rename("test-local")
+    serve.set(packages={"pip": ["../tools"]})
     code = "tools/src/team_tools/__init__.py"
-    project.write({"tools/pyproject.toml": PYPROJECT, code: "", "tools/src/team_tools/a.key": ""})
-    project.write({".dockerignore": "**/*.key"})
-    project.run("lock").ok()
-    project.build()
+    serve.write({"tools/pyproject.toml": PYPROJECT, code: "", "tools/src/team_tools/a.key": ""})
+    serve.write({".dockerignore": "**/*.key"})
+    serve.run("lock").ok()
+    serve.build()
 
-    project.write({code: "def main():\n    print('hello')\n"})
-    image = project.run("build", "--json").ok().json["images"][0]
+    serve.write({code: "def main():\n    print('hello')\n"})
+    image = serve.run("build", "--json").ok().json["images"][0]
     try:
         assert rebuilt(image) == ["local-packages"]
         with connect().container(image["tag"], ["sleep", "60"]) as container:
@@ -35,6 +32,6 @@ def test_a_local_folder_is_installed_and_its_edits_leave_the_lock_current(
         assert said.startswith("hello\nName: team-tools\nVersion: 1.2\n")
         assert "team_tools/__init__.py" in said
         assert "a.key" not in said
-        project.run("verify", "--check", "requirements").ok()
+        serve.run("verify", "--check", "requirements").ok()
     finally:
         connect().remove_image(image["tag"])
