@@ -52,6 +52,10 @@ def step(title: str, total_bytes: int | None = None) -> Iterator[Step]:
         display.ended(current, failed=failed)
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
 def human_size(size: float) -> str:
     for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if size >= scale:

@@ -7,14 +7,14 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from builder.adapters.files import write_file
 from builder.progress import log
+
+_IN_USE = ".in-use"
 
 
 class Store:
@@ -97,36 +97,41 @@ class Cache:
         body = json.dumps(value)
         write_file(self.root / "records" / kind / key, f"{hashlib.sha256(body.encode()).hexdigest()}\n{body}")
 
-    def exclusive(self, name: str) -> FileLock:
+    def exclusive(self, name: str) -> AbstractContextManager[None]:
         """A lock between processes, which the system frees when its holder dies."""
-        return FileLock(self.folder("locks") / name)
+        return _locked(self.folder("locks") / name, fcntl.LOCK_EX)
 
     def in_use(self) -> AbstractContextManager[None]:
         """Held by any number of builds, to keep `alone` waiting."""
-        return self._hold(fcntl.LOCK_SH)
+        return _locked(self.folder("locks") / "cache", fcntl.LOCK_SH)
 
     def alone(self) -> AbstractContextManager[None]:
-        return self._hold(fcntl.LOCK_EX)
-
-    @contextmanager
-    def _hold(self, mode: int) -> Iterator[None]:
-        with (self.folder("locks") / "cache").open("a") as file:
-            fcntl.flock(file, mode)
-            yield
+        return self.exclusive("cache")
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
         """A temporary folder on the cache's disk. Those of killed processes are swept first."""
-        parent = self.folder("scratch")
-        with self.exclusive("scratch"):
-            for left in parent.iterdir():
-                with suppress(Timeout, OSError), FileLock(left / ".in-use", timeout=0):
-                    shutil.rmtree(left, ignore_errors=True)
-            path = Path(tempfile.mkdtemp(dir=parent))
-            in_use = FileLock(path / ".in-use", thread_local=False)
-            in_use.acquire()
-        try:
+        for left in self.abandoned():
+            shutil.rmtree(left, ignore_errors=True)
+        with ExitStack() as cleanup:
+            with self.exclusive("scratch"):
+                path = Path(tempfile.mkdtemp(dir=self.folder("scratch")))
+                cleanup.enter_context(_locked(path / _IN_USE, fcntl.LOCK_EX))
+            cleanup.callback(shutil.rmtree, path, ignore_errors=True)
             yield path
-        finally:
-            shutil.rmtree(path, ignore_errors=True)
-            in_use.release()
+
+    def abandoned(self) -> list[Path]:
+        """The scratch folders of killed processes."""
+        found = []
+        with self.exclusive("scratch"):
+            for path in self.folder("scratch").iterdir():
+                with suppress(OSError), _locked(path / _IN_USE, fcntl.LOCK_EX | fcntl.LOCK_NB):
+                    found.append(path)
+        return found
+
+
+@contextmanager
+def _locked(path: Path, mode: int) -> Iterator[None]:
+    with path.open("a") as file:
+        fcntl.flock(file, mode)
+        yield

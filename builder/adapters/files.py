@@ -1,6 +1,7 @@
 """Reading what users wrote, and writing so that an interruption loses nothing."""
 
 import codecs
+import hashlib
 import os
 import secrets
 from collections.abc import Iterator
@@ -32,6 +33,11 @@ def read_text(path: Path, named_at: Origin | None = None) -> str:
     if "\0" in text:
         raise InputError("the file is not UTF-8 text: it holds NULs", "Save it as UTF-8.", Origin(path))
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The `imagebuild` command. Command modules import the pipeline late, so that --help is quick."""
 
+import atexit
 import gc
 import io
 import os
@@ -70,6 +71,7 @@ def main() -> None:
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     # Importing and sealing make many objects and few cycles.
     gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     # A cancelled CI job gets the same clean-up as Ctrl-C.

@@ -7,8 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from builder.errors import InputError, SurroundingsError, shown
 from builder.model.platform import Platform
 from builder.progress import log, step
@@ -82,20 +80,7 @@ def _unused(project: Project) -> list[Path]:
     locks = (project.read_lock(name, platform) for name in project.names() for platform in Platform)
     needed = {file.sha256 for lock in locks if lock for file in lock.files()} | blobs_in_use(project)
     by_hash = _entries(project.cache.root, "files", "blobs", "partial")
-    return [path for path in by_hash if path.name not in needed] + _abandoned(project)
-
-
-def _abandoned(project: Project) -> list[Path]:
-    """The scratch folders of killed processes. A running `lock` keeps its own."""
-    found = []
-    for path in _entries(project.cache.root, "scratch"):
-        with (
-            suppress(Timeout, OSError),
-            project.cache.exclusive("scratch"),
-            FileLock(path / ".in-use", timeout=0),
-        ):
-            found.append(path)
-    return found
+    return [path for path in by_hash if path.name not in needed] + project.cache.abandoned()
 
 
 def _entries(root: Path, *folders: str) -> list[Path]:

@@ -2,11 +2,9 @@
 
 import json
 import re
-import tarfile
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import cache
 
 from builder.adapters.archive import Entry, parents, sha256_of
 from builder.model.layering import CONDA_GENERATED
@@ -24,16 +22,23 @@ def split_by_package(stage: Conda, entries: list[Entry]) -> Mapping[str, list[En
             layer = stage.layers[f"/{prefix}"][record["name"]]
             owners |= dict.fromkeys([entry.path, *(f"{prefix}/{file}" for file in record["files"])], layer)
 
-    prefixes = sorted((f"{prefix[1:]}/" for prefix in stage.layers), key=len, reverse=True)
     occupied = {parent for entry in entries for parent in parents(entry.path)}
-    checksum = cache(sha256_of)
     layers: dict[str, list[Entry]] = defaultdict(list)
-    for entry in entries:
-        if entry.path in occupied:
-            continue  # Each layer brings the folders that its own files are in.
-        if entry.type == tarfile.REGTYPE:
-            prefix = next((prefix for prefix in prefixes if entry.path.startswith(prefix)), "")
-            entry = replace(entry, twin=(entry.path.removeprefix(prefix), checksum(entry.content)))
+    # Each layer brings the folders that its own files are in.
+    for entry in _with_twins([entry for entry in entries if entry.path not in occupied], stage.layers):
         owner = owners.get(entry.path) or owners.get(_PYC.sub(r"\1.py", entry.path))
         layers[owner or CONDA_GENERATED.name].append(entry)
     return layers
+
+
+def _with_twins(entries: list[Entry], prefixes: Iterable[str]) -> Iterator[Entry]:
+    """Twins have the same bytes at the same place in their prefixes, however the engine linked them."""
+    starts = sorted((f"{prefix[1:]}/" for prefix in prefixes), key=len, reverse=True)
+    by_place: dict[str, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        start = next((start for start in starts if entry.path.startswith(start)), "")
+        by_place[entry.path.removeprefix(start)].append(entry)
+    for place, group in by_place.items():
+        contents = {entry.content for entry in group}
+        hashes = {content: sha256_of(content) if len(contents) > 1 else "" for content in contents}
+        yield from (replace(entry, twin=(place, hashes[entry.content])) for entry in group)

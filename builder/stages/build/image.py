@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+from builder.adapters.cache import Cache
 from builder.adapters.engine import Engine, connect
+from builder.adapters.files import file_sha256
 from builder.errors import RefusedError, SurroundingsError
 from builder.model.building import BuildOptions, BuildReport, LayerReport
 from builder.model.oci import Image, Layer
@@ -21,7 +23,6 @@ from builder.stages.build.load import assemble, load_image
 from builder.stages.build.stages import build_stages, bytecode_key
 from builder.stages.fetch import fetch_files
 from builder.stages.project import Project
-from builder.stages.render.dockerfile import write_dockerfile
 from builder.stages.render.plan import plan_image
 
 # Tells whether an image in the engine is the one that the spec, lock and app files now describe.
@@ -30,7 +31,7 @@ _PLAN_LABEL = "dev.imagebuild.plan"
 
 def build_image(project: Project, target: Target, options: BuildOptions) -> BuildReport:
     plan, engine = plan_image(target), connect()
-    write_dockerfile(target, plan)
+    _render(project.cache, target, plan)
     if options.check_reproducible:
         options = replace(options, use_cache=False)
     with project.cache.in_use():
@@ -81,6 +82,16 @@ def loaded_tag(project: Project, target: Target) -> str:
     return tag
 
 
+def _render(cache: Cache, target: Target, plan: Plan) -> None:
+    """Unless this plan's Dockerfile is there: Jinja would take a tenth of a build that has nothing to do."""
+    path = target.build_dir / "Dockerfile"
+    if not path.exists() or cache.read_record("dockerfiles", plan.key) != file_sha256(path):
+        from builder.stages.render.dockerfile import write_dockerfile
+
+        write_dockerfile(target, plan)
+        cache.write_record("dockerfiles", plan.key, file_sha256(path))
+
+
 def _build(project: Project, target: Target, plan: Plan, options: BuildOptions) -> tuple[Image, set[str]]:
     """Also gives the names of the stages that were reused."""
     cache = project.cache
@@ -109,7 +120,7 @@ def _build(project: Project, target: Target, plan: Plan, options: BuildOptions) 
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(cache.files.verify, [file.sha256 for file in files]))
         fetch_files(project, files, definition=target.definition, offline=options.offline)
-        layers = build_stages(plan, ready, connect(), cache, options.compression, use_cache=options.use_cache)
+        layers = build_stages(plan, ready, connect(), cache, options)
     else:
         by_name = {layer.name: layer for stage in plan.stages for layer in ready[stage]}
         layers = [by_name[name] for name in plan.layers]

@@ -17,6 +17,8 @@ from builder.progress import log, step
 from builder.stages.build.seal import opened
 from builder.stages.render.configuration import CREATED
 
+STAGE_IMAGE = "imagebuild-stage"
+"""The name of the images that stages run in."""
 _LONG_TO_UNPACK_BYTES = 200_000_000
 
 
@@ -47,7 +49,7 @@ def load_image(engine: Engine, blobs: Store, image: Image, tag: str, title: str)
 def _layers_present(engine: Engine, image: Image) -> int:
     """An engine keeps a layer together with all below it, so only a common start counts."""
     longest = 0
-    for other in engine.images("imagebuild/*") + engine.images("imagebuild-stage"):
+    for other in engine.images("imagebuild/*") + engine.images(STAGE_IMAGE):
         pairs = zip(image.layers, other["RootFS"].get("Layers", []), strict=False)
         same = [layer.diff_id == diff_id for layer, diff_id in pairs]
         longest = max(longest, [*same, False].index(False))

@@ -1,13 +1,11 @@
 """Running a plan's stages, each as soon as those below it are done."""
 
 import hashlib
-import secrets
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from concurrent.futures import FIRST_EXCEPTION, CancelledError, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
-from threading import Lock
-from typing import Any, TypeVar
+from typing import Any
 from zipfile import ZipFile
 
 from builder.adapters.archive import Content, Entry, arranged
@@ -16,7 +14,7 @@ from builder.adapters.engine import Engine
 from builder.adapters.process import Finished
 from builder.errors import ImagebuildError, RefusedError, SurroundingsError
 from builder.model import layering
-from builder.model.building import Compression
+from builder.model.building import BuildOptions
 from builder.model.layout import CONDA_PREFIX, MAIN_PREFIX
 from builder.model.oci import Layer
 from builder.model.plan import (
@@ -32,45 +30,41 @@ from builder.model.plan import (
     Wheel,
     Wheels,
 )
-from builder.progress import log, step
+from builder.once import Once
+from builder.progress import counted, log, step
 from builder.stages.build import records
 from builder.stages.build.app import app_entries
 from builder.stages.build.base import base_layers
+from builder.stages.build.compiler import compiler_entries, loaded_by_python
 from builder.stages.build.conda import split_by_package
-from builder.stages.build.load import assemble, load_image
+from builder.stages.build.load import assemble
 from builder.stages.build.seal import Sealer
 from builder.stages.build.wheels import compile_wheels, reading, wheel_entries
-from builder.stages.build.workshop import Workshop, remove_abandoned, workshop
+from builder.stages.build.workshop import Workshop
+from builder.stages.build.workshops import Workshops
 from builder.stages.render.inputs import bootstrap_entries, input_entries
-
-T = TypeVar("T")
 
 
 def build_stages(
-    plan: Plan,
-    ready: Mapping[Stage, list[Layer]],
-    engine: Engine,
-    cache: Cache,
-    compression: Compression,
-    *,
-    use_cache: bool,
+    plan: Plan, ready: Mapping[Stage, list[Layer]], engine: Engine, cache: Cache, options: BuildOptions
 ) -> list[Layer]:
     """The image's layers, building the stages that are not `ready`."""
     with cache.scratch() as scratch:
-        remove_abandoned(engine, scratch)
-        build = _Build(plan, ready, engine, cache, scratch, compression, use_cache)
+        shops = Workshops(engine, cache.blobs, plan.platform, scratch)
+        build = _Build(plan, ready, shops, cache, scratch, options)
         # A thread for each stage, since most of them only wait for others.
         with ThreadPoolExecutor(len(plan.stages) + 1) as pool:
             try:
                 futures: list[Future[Any]] = [pool.submit(build.layers, stage) for stage in plan.stages]
-                if plan.layers[layering.PYTHON.name] not in ready:
-                    # The final load needs these layers, and so does the next change of a pip package.
-                    futures.append(pool.submit(build.python_image))
+                if options.load and build.conda not in ready:
+                    # The engine unpacks on one core, so it starts on these while the rest are sealed.
+                    futures.append(pool.submit(build.lowest_image))
                 for future in wait(futures, return_when=FIRST_EXCEPTION).done:
                     future.result()
                 return build.stack(plan.stages)
             finally:
-                build.stop()
+                build.sealer.stop()
+                shops.stop()
 
 
 def bytecode_key(stage: Wheels, wheel: Wheel) -> str:
@@ -84,26 +78,16 @@ class _Build:
         self,
         plan: Plan,
         ready: Mapping[Stage, list[Layer]],
-        engine: Engine,
+        shops: Workshops,
         cache: Cache,
         scratch: Path,
-        compression: Compression,
-        use_cache: bool,
+        options: BuildOptions,
     ) -> None:
-        self.plan, self.ready, self.engine, self.cache = plan, ready, engine, cache
-        self.scratch, self.compression, self.use_cache = scratch, compression, use_cache
-        self.sealer = Sealer(cache.blobs, scratch, compression)
-        self._results: dict[Hashable, Future[Any]] = {}
-        self._lock = Lock()
-        self._in_engine: ExitStack | None = ExitStack()
-
-    def stop(self) -> None:
-        """Removing the containers also ends the threads that wait on them."""
-        self.sealer.stop()
-        with self._lock:
-            in_engine, self._in_engine = self._in_engine, None
-        if in_engine:
-            in_engine.close()
+        self.plan, self.ready, self.shops, self.cache = plan, ready, shops, cache
+        self.scratch, self.options = scratch, options
+        self.conda = next(stage for stage in plan.stages if isinstance(stage, Conda))
+        self.sealer = Sealer(cache.blobs, scratch, options.compression)
+        self._once = Once()
 
     def layers(self, stage: Stage) -> list[Layer]:
         return self.ready.get(stage) or self._once(stage, lambda: self._build(stage))
@@ -114,10 +98,11 @@ class _Build:
         layers = [layer for stage in stages for layer in self.layers(stage)]
         return sorted(layers, key=lambda layer: order.get(layer.name, len(order)))
 
-    def python_image(self) -> str:
-        """The image's lowest layers, up to Python's. They stay in the engine for later builds."""
+    def lowest_image(self) -> str:
+        """The image's layers up to Python's."""
         lowest = list(self.plan.layers.values())[: list(self.plan.layers).index(layering.PYTHON.name) + 1]
-        return self._loaded(self.stack(dict.fromkeys(lowest))[: len(lowest)], keep=True)
+        layers = self.stack(dict.fromkeys(lowest))[: len(lowest)]
+        return self.shops.keep(assemble(self.plan.platform, layers, {}).id, layers)
 
     def _build(self, stage: Stage) -> list[Layer]:
         match stage:
@@ -136,7 +121,7 @@ class _Build:
                 layers = [self._seal(stage, app_entries(stage, self.cache, self.stack(stage.below)))]
             case _:
                 layers = [self._seal(stage, input_entries(stage.files, self.cache.files))]
-        records.remember_layers(self.cache, layers, self.compression)
+        records.remember_layers(self.cache, layers, self.options.compression)
         return layers
 
     def _seal(self, stage: Stage, entries: Iterable[Entry], name: str | None = None) -> Layer:
@@ -144,26 +129,27 @@ class _Build:
             return self.sealer.seal(name or stage.name, stage, entries)
 
     def _script(self, stage: Script) -> Layer:
-        shop = self._workshop(self._ground(stage))
-        with step(f"Build {stage.name}"):
+        with self._workshop(stage) as shop, step(f"Build {stage.name}"):
             # The system replaces the bootstrap that it ran on, so all of it counts as changed.
             before = {} if isinstance(stage.below[0], Bootstrap) else shop.listing()
             self._run(shop, stage, stage.workdir)
-            return self._seal(stage, shop.changes(before))
+            changes = shop.changes(before)
+        return self._seal(stage, changes)
 
-    def _conda_workshop(self, stage: Conda) -> Workshop:
-        def install() -> Workshop:
-            shop = self._workshop(self._ground(stage), "/opt")
-            with step("Install conda packages"):
-                self._run(shop, stage)
-            return shop
+    def _prefixes(self) -> tuple[list[Entry], set[str]]:
+        """All that conda installs, and which of it Python loads."""
 
-        return self._once("conda workshop", install)
+        def install() -> tuple[list[Entry], set[str]]:
+            with self._workshop(self.conda, "/opt") as shop, step("Install conda packages"):
+                self._run(shop, self.conda)
+                return shop.take(CONDA_PREFIX[1:], MAIN_PREFIX[1:]), loaded_by_python(shop)
+
+        return self._once("prefixes", install)
 
     def _conda(self, stage: Conda) -> list[Layer]:
-        shop = self._conda_workshop(stage)
+        entries, _ = self._prefixes()
         with step("Seal conda packages"):
-            split = split_by_package(stage, shop.take(CONDA_PREFIX[1:], MAIN_PREFIX[1:]))
+            split = split_by_package(stage, entries)
             names = [name for name, giver in self.plan.layers.items() if giver is stage]
             return [self._seal(stage, split[name], name) for name in names]
 
@@ -187,22 +173,25 @@ class _Build:
         missing: dict[Path, tuple[str, str]] = {}
         for stage, wheel in [(each, wheel) for each in stages for wheel in each.wheels]:
             path, key = self._wheel_file(wheel), bytecode_key(stage, wheel)
-            if self.use_cache and (cached := records.cached_blob(self.cache, key)):
+            if self.options.use_cache and (cached := records.cached_blob(self.cache, key)):
                 found[path] = cached
             else:
                 missing[path] = (wheel.source.name, key)
         if missing:
-            shop = self._python_workshop()
-            with step(f"Compile bytecode of {len(missing)} wheel{'s' * (len(missing) > 1)}"):
+            title = f"Compile bytecode of {counted(len(missing), 'wheel')}"
+            with self.shops.open(self._compiler_image()) as shop, step(title):
                 results = compile_wheels(shop, {path: name for path, (name, _) in missing.items()})
                 found |= {path: self._keep(missing[path][1], parts) for path, parts in results.items()}
         return found
 
-    def _python_workshop(self) -> Workshop:
-        conda = self.plan.layers[layering.PYTHON.name]
-        if isinstance(conda, Conda) and conda not in self.ready:
-            return self._conda_workshop(conda)
-        return self._workshop(self.python_image())
+    def _compiler_image(self) -> str:
+        conda = self.conda
+        if kept := self.shops.kept(conda.key):
+            return kept
+        if conda in self.ready:
+            return self.lowest_image()
+        layer = self._seal(conda, compiler_entries(*self._prefixes()), "the compiler")
+        return self.shops.keep(conda.key, [*self.stack(conda.below), layer])
 
     def _wheel_file(self, wheel: Wheel) -> Path:
         if isinstance(source := wheel.source, Sdist):
@@ -210,10 +199,9 @@ class _Build:
         return self.cache.files.path(source.sha256)
 
     def _sdist(self, stage: Sdist) -> Path:
-        if self.use_cache and (cached := records.cached_blob(self.cache, stage.key)):
+        if self.options.use_cache and (cached := records.cached_blob(self.cache, stage.key)):
             return cached
-        shop = self._workshop(self._ground(stage))
-        with step(f"Build a wheel from {stage.command[-1]}"):
+        with self._workshop(stage) as shop, step(f"Build a wheel from {stage.command[-1]}"):
             self._run(shop, stage)
             built = [entry.content for entry in shop.take(f"{WORK[1:]}/built") if entry.path.endswith(".whl")]
             return self._keep(stage.key, built)
@@ -231,49 +219,8 @@ class _Build:
         if done.code:
             raise _failure(stage, done)
 
-    def _workshop(self, image: str, *volumes: str) -> Workshop:
-        with self._until_stopped() as cleanup:
-            return cleanup.enter_context(workshop(self.engine, image, self.scratch, *volumes))
-
-    def _ground(self, stage: Stage) -> str:
-        return self._loaded(self.stack(stage.below))
-
-    def _loaded(self, layers: list[Layer], *, keep: bool = False) -> str:
-        image = assemble(self.plan.platform, layers, {})
-
-        def load() -> str:
-            # A kept image serves later builds; any other is this build's alone to remove.
-            tag = f"imagebuild-stage:{image.id[-24:] if keep else secrets.token_hex(12)}"
-            if not (keep and self.engine.inspect(tag)):
-                load_image(self.engine, self.cache.blobs, image, tag, f"Load {layers[-1].name} to build on")
-            if not keep:
-                with self._until_stopped() as cleanup:
-                    cleanup.callback(self.engine.remove_image, tag)
-            return tag
-
-        return self._once(image.id, load)
-
-    @contextmanager
-    def _until_stopped(self) -> Iterator[ExitStack]:
-        """What is put on this stack is undone by `stop`; at once, if that has come already."""
-        with ExitStack() as cleanup:
-            yield cleanup
-            with self._lock:
-                if self._in_engine is None:
-                    raise CancelledError
-                self._in_engine.push(cleanup.pop_all())
-
-    def _once(self, key: Hashable, work: Callable[[], T]) -> T:
-        """The first caller does the work; the others wait for its result."""
-        mine: Future[T] = Future()
-        with self._lock:
-            future: Future[T] = self._results.setdefault(key, mine)
-        if future is mine:
-            try:
-                future.set_result(work())
-            except BaseException as error:
-                future.set_exception(error)
-        return future.result()
+    def _workshop(self, stage: Stage, *volumes: str) -> AbstractContextManager[Workshop]:
+        return self.shops.open(self.shops.image_of(self.stack(stage.below)), *volumes)
 
 
 @contextmanager

@@ -76,6 +76,9 @@ class Workshop:
             entries.append(Entry(f"{parent}{slash}.wh.{name}"))
         return entries if before else entries + _MOUNT_POINTS
 
+    def remove(self, engine: Engine) -> None:
+        engine.remove_container(self._container.name)
+
     def _read(self, *command: str) -> Iterator[bytes]:
         output = self._container.stream(command, env={"PATH": SYSTEM_PATH, "LC_ALL": "C"})
         yield from output

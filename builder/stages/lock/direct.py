@@ -32,7 +32,7 @@ def direct_pin(job: Job, releases: Releases, direct: Direct, known: Sequence[Pip
             job.fetch(pin)
             break
     else:
-        pin = job.memo.get(("direct", direct.name, direct.source, sha256), lambda: _pin(job, direct))
+        pin = job.once(("direct", direct.name, direct.source, sha256), lambda: _pin(job, direct))
     if releases.rank(pin.file) is None:
         cause = f"{pin.file} is not for Python {releases.python} on {job.platform}"
         raise InputError(cause, "Name a file that is, or give each one a marker.", direct.origin)

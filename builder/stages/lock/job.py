@@ -1,13 +1,10 @@
 """What every part of one run of `lock` shares."""
 
 import tempfile
-from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time
 from functools import cached_property
 from pathlib import Path
-from threading import Lock
-from typing import Any, TypeVar
 
 from packaging.utils import canonicalize_name
 
@@ -18,27 +15,11 @@ from builder.model.lock import LockedBase, LockedFile
 from builder.model.locking import LockOptions
 from builder.model.platform import Platform
 from builder.model.sources import PYPI, TORCH_PREFIX
+from builder.once import Once
 from builder.progress import log
 from builder.stages.fetch import fetch_files
 from builder.stages.lock.debian import GLIBC
 from builder.stages.project import Project
-
-T = TypeVar("T")
-
-
-class Memo:
-    """Answers that are worked out once, however many threads ask."""
-
-    def __init__(self) -> None:
-        self._answers: dict[Hashable, Any] = {}
-        self._locks: dict[Hashable, Lock] = {}
-
-    def get(self, key: Hashable, work: Callable[[], T]) -> T:
-        with self._locks.setdefault(key, Lock()):
-            if key not in self._answers:
-                self._answers[key] = work()
-        answer: T = self._answers[key]
-        return answer
 
 
 @dataclass(frozen=True)
@@ -54,7 +35,7 @@ class Job:
     base: LockedBase | None = None
     undated: set[str] = field(default_factory=set)
     """The sources that the cut-off could not be applied to, since they give no upload times."""
-    memo: Memo = field(default_factory=Memo)
+    once: Once = field(default_factory=Once)
 
     @cached_property
     def sources(self) -> Sources:
@@ -108,9 +89,9 @@ class Job:
 
     def page(self, source: str, name: str) -> list[IndexFile]:
         """All that an index lists for a name."""
-        files = self.memo.get(("page", source, name), lambda: self.sources.pip_files(source, name))
+        files = self.once(("page", source, name), lambda: self.sources.pip_files(source, name))
         if self.cutoff and files and not files[-1].uploaded:
-            self.memo.get(("undated", source), lambda: self._exempt_source(source))
+            self.once(("undated", source), lambda: self._exempt_source(source))
         return files
 
     def _exempt_source(self, source: str) -> None:

@@ -13,7 +13,8 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from builder.adapters.index import IndexFile
-from builder.stages.lock.job import Job, Memo
+from builder.once import Once
+from builder.stages.lock.job import Job
 
 _SDIST = re.compile(r".+?-(\d[^-]*(?:-\d+)?)\.(?:tar\.gz|tar\.bz2|tgz|zip)")
 _WHEEL = re.compile(r"[^-]+-([^-]+)-(?:(\d+)[^-]*-)?([^-]+-[^-]+-[^-]+)\.whl")
@@ -24,7 +25,7 @@ class Releases:
     def __init__(self, job: Job, python: str) -> None:
         self._job, self.python = job, python
         self._rank_of_tags = cache(self._lowest_rank)
-        self._memo = Memo()
+        self._once = Once()
 
     def load(self, names: Iterable[str]) -> None:
         with ThreadPoolExecutor(16) as pool:
@@ -33,7 +34,7 @@ class Releases:
     def of(self, name: str, source: str | None = None) -> dict[Version, list[IndexFile]]:
         """Up to the cut-off, and from old to new; by default at the name's usual source."""
         source = source or self._job.source_of(name)
-        return self._memo.get((source, name), lambda: self._by_version(self._job.page(source, name)))
+        return self._once((source, name), lambda: self._by_version(self._job.page(source, name)))
 
     def _by_version(self, page: Iterable[IndexFile]) -> dict[Version, list[IndexFile]]:
         by_text = defaultdict(list)
