@@ -22,7 +22,7 @@ from builder.adapters.http import tool_environment
 from builder.adapters.packages import conda_member
 from builder.adapters.sources import PYPI, Sources
 from builder.model.layering import install_order
-from builder.model.layout import CONDA_PREFIX, prefix_of
+from builder.model.layout import prefix_of
 from builder.model.lock import LockedFile
 
 _BUILDKIT = {"DOCKER_BUILDKIT": "1"}
@@ -107,10 +107,7 @@ def write_context(variant: Variant, context: Path, base: str, cache_id: str) -> 
     conda: dict[str, str] = {}
     wheels: dict[str, str] = {}
     folders: dict[str, list[LockedFile]] = defaultdict(list)
-    prefixes = {CONDA_PREFIX: lock.conda} | {
-        prefix_of(name): env.conda for name, env in lock.all_envs.items()
-    }
-    for number, (prefix, packages) in enumerate(prefixes.items()):
+    for number, (prefix, packages) in enumerate(lock.conda_prefixes.items()):
         conda[prefix] = f"conda-{number}"
         folders[conda[prefix]] += install_order(packages)
     for name, env in lock.all_envs.items():

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from builder.errors import Origin, RefusedError, SurroundingsError
+from builder.errors import SurroundingsError
 from builder.model.platform import Platform
 from builder.model.target import Target
 from builder.progress import log
@@ -114,7 +114,7 @@ def verify(project: Project, selection: Selection, options: VerifyOptions) -> li
 def push(project: Project, name: str, repository: str, platforms: Sequence[Platform] = ()) -> PushReport:
     """Push what `build` made; several platforms go under one index."""
     from builder.stages.build.image import built_image
-    from builder.stages.publish import push_images
+    from builder.stages.publish.push import push_images
 
     images = [built_image(project, target) for target in _locked_targets(project, name, platforms)]
     return push_images(project.cache, name, images, repository)
@@ -143,7 +143,7 @@ def check_client(project: Project, name: str, address: str | None = None) -> Cli
 
 def diff(project: Project, selection: Selection, against: str = "HEAD") -> list[LockDiff]:
     """What changed in each lock since a git revision."""
-    from builder.stages.diff import diff_against
+    from builder.stages.diff.changes import diff_against
 
     return [diff_against(project, *chosen, against) for chosen in project.select(selection)]
 
@@ -201,19 +201,16 @@ def doctor(project: Project) -> list[Diagnosis]:
 
 def _target(project: Project, definition: Definition, platform: Platform, *, locked: bool) -> Target:
     """The image with its current lock. A missing lock is made, unless `locked`; a stale one is refused."""
-    from builder.stages.lock.inputs import stale_parts
+    from builder.stages.lock.inputs import require_current
 
-    name, remedy = definition.name, f"Run imagebuild lock {definition.name}"
+    name = definition.name
     path = project.lock_path(name, platform)
     if not path.exists() and not locked:
         from builder.model.locking import LockOptions
 
         log.info("%s has no lock for %s yet, so it is locked first", name, platform)
         lock(project, Selection([name], platforms=[platform]), LockOptions())
-    if (found := project.read_lock(name, platform)) is None:
-        raise RefusedError(f"there is no lock for {platform}", remedy, Origin(definition.path))
-    if stale := stale_parts(definition, found):
-        raise RefusedError(f"the lock is stale: the spec changed ({', '.join(stale)})", remedy, Origin(path))
+    found = require_current(definition, platform, project.read_lock(name, platform), path)
     return Target(definition, found, project.build_dir(name, platform))
 
 

@@ -1,9 +1,7 @@
 """Real apt, in a private folder on a Debian host, or else in a container."""
 
 import hashlib
-import io
 import re
-import tarfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,6 +10,7 @@ from urllib.parse import unquote
 
 from builder.adapters import process
 from builder.adapters import sources_debian as debian
+from builder.adapters.archive import Entry, Inline, tar_stream
 from builder.adapters.cache import Cache
 from builder.adapters.credentials import login_for
 from builder.adapters.files import write_file
@@ -19,6 +18,7 @@ from builder.adapters.http import ca_bundle, tool_environment
 from builder.errors import SurroundingsError
 from builder.model.lock import LockedFile
 from builder.model.platform import Platform
+from builder.model.sources import without_login
 
 _CONFIG = """\
 Dir::Etc "{folder}";
@@ -123,7 +123,7 @@ class Apt:
         return LockedFile(
             name=name,
             version=unquote(version),
-            source=main if root == unquote(_without_login(address)) else security,
+            source=main if root == unquote(without_login(address)) else security,
             file=f"pool/{path}",
             size=int(size),
             sha256=sha256,
@@ -134,7 +134,7 @@ class Apt:
 def private_apt(cache: Cache, system: System) -> Iterator[Apt]:
     """An apt with today's package lists, whose signatures it has verified."""
     archives, release, arch = system.archives, system.release, system.platform.arch
-    main, security = map(_without_login, archives.values())
+    main, security = map(without_login, archives.values())
     suites = [f"{main} {release}", f"{main} {release}-updates", f"{security} {release}-security"]
     name = f"{release}-{arch}-{hashlib.sha256(repr(suites).encode()).hexdigest()[:12]}"
     with _on_host(cache, name) if debian.host_is_debian() else _in_container() as place:
@@ -182,24 +182,14 @@ def _in_container() -> Iterator[_Place]:
     with debian.official_container() as container:
 
         def write(files: Mapping[str, bytes]) -> None:
-            archive = io.BytesIO()
-            with tarfile.open(fileobj=archive, mode="w") as tar:
-                for filename, data in files.items():
-                    member = tarfile.TarInfo(filename)
-                    member.size = len(data)
-                    tar.addfile(member, io.BytesIO(data))
-            container.upload(folder, archive.getvalue())
+            container.upload(folder, tar_stream(Entry(name, Inline(data)) for name, data in files.items()))
 
         container.run(["mkdir", "-p", *(f"{folder}/{each}" for each in _FOLDERS)])
         yield _Place(folder, write, lambda command: container.run(command, env=env | {"LC_ALL": "C.UTF-8"}))
 
 
-def _without_login(url: str) -> str:
-    return re.sub(r"(?<=://)[^/]+@", "", url)
-
-
 def _login_line(url: str) -> str:
     login = login_for(url)
     return (
-        f"machine {_without_login(url)} login {login.user} password {login.password or ''}\n" if login else ""
+        f"machine {without_login(url)} login {login.user} password {login.password or ''}\n" if login else ""
     )

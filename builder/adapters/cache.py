@@ -125,13 +125,19 @@ class Cache:
         found = []
         with self.exclusive("scratch"):
             for path in self.folder("scratch").iterdir():
-                with suppress(OSError), _locked(path / _IN_USE, fcntl.LOCK_EX | fcntl.LOCK_NB):
+                with suppress(OSError), _locked(path / _IN_USE, fcntl.LOCK_EX, wait=False):
                     found.append(path)
         return found
 
 
 @contextmanager
-def _locked(path: Path, mode: int) -> Iterator[None]:
+def _locked(path: Path, mode: int, *, wait: bool = True) -> Iterator[None]:
     with path.open("a") as file:
-        fcntl.flock(file, mode)
+        try:
+            fcntl.flock(file, mode | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if not wait:
+                raise
+            log.debug("waiting for %s", path)
+            fcntl.flock(file, mode)
         yield

@@ -10,6 +10,7 @@ from urllib.parse import quote, unquote, urlsplit
 import requests
 
 from builder.errors import InputError, Origin
+from builder.model.sources import without_login
 from builder.progress import log
 
 _from_keyring: dict[str, "Login | None"] = {}
@@ -73,10 +74,6 @@ def with_login(url: str) -> str:
         return url
     secret = ":".join(quote(part, safe="") for part in (login.user, login.password) if part is not None)
     return without_login(url).replace("://", f"://{secret}@", 1)
-
-
-def without_login(url: str) -> str:
-    return re.sub(r"(?<=://)[^/]*@", "", url, count=1)
 
 
 def expanded(address: str, origin: Origin) -> str:

@@ -1,9 +1,7 @@
 """The container engine, Docker or Podman, through its socket alone."""
 
-import io
 import secrets
 import struct
-import tarfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -15,6 +13,7 @@ import requests
 import urllib3
 from docker.errors import APIError, DockerException, NotFound
 
+from builder.adapters.archive import Entry, Inline, tar_stream
 from builder.adapters.process import Finished, redact
 from builder.errors import SurroundingsError
 from builder.model.platform import Platform
@@ -209,12 +208,7 @@ def _exit_program(platform: Platform) -> bytes:
         "<16sHHIQQQI6H", b"\x7fELF\2\1\1", 2, machine, 1, base + 120, 64, 0, 0, 64, 56, 1, 0, 0, 0
     )
     segment = struct.pack("<IIQQQQQQ", 1, 5, 0, base, base, size, size, 0x1000)
-    member = tarfile.TarInfo("exit")
-    member.mode, member.size = 0o755, size
-    archive = io.BytesIO()
-    with tarfile.open(fileobj=archive, mode="w") as tar:
-        tar.addfile(member, io.BytesIO(header + segment + code))
-    return archive.getvalue()
+    return b"".join(tar_stream([Entry("exit", Inline(header + segment + code), 0o755)]))
 
 
 @cache

@@ -13,9 +13,10 @@ from typing import BinaryIO
 from urllib.parse import urlsplit
 
 from builder.adapters import http
-from builder.adapters.credentials import login_for, variable_for, without_login
+from builder.adapters.credentials import login_for, variable_for
 from builder.adapters.process import Finished, run
 from builder.errors import InputError, Origin, SurroundingsError
+from builder.model.sources import without_login
 
 # The earliest time that a wheel can hold.
 _TIME = 315532800

@@ -9,11 +9,7 @@ from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
-_BUNDLED_IN = {
-    "serve": {"serve-grpc", "serve-async-inference", "air", "llm", "all", "all-cpp"},
-    "data": {"air", "llm", "all", "all-cpp"},
-}
-"""Ray's other extras that bring an extra with them."""
+from builder.model.ray_extras import has_extra
 
 
 @dataclass(frozen=True)
@@ -50,7 +46,7 @@ class Incompatibility:
 
     def applies_to(self, ray_version: str, python_version: str, extras: Iterable[str] | None = None) -> bool:
         """With no extras given, every part of Ray counts as being in use."""
-        if self.extra and extras is not None and not {self.extra, *_BUNDLED_IN[self.extra]} & set(extras):
+        if self.extra and extras is not None and not has_extra(extras, self.extra):
             return False
         return _within(ray_version, self.ray) and _within(python_version, self.python)
 

@@ -1,5 +1,6 @@
 """The lock: every file of an image for one platform, by source name and hash, and never by host."""
 
+import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from datetime import date
@@ -7,7 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from builder.model.layout import MAIN
+from builder.model.layout import CONDA_PREFIX, MAIN, prefix_of
 from builder.model.platform import Platform
 from builder.model.spec import EnvName
 
@@ -51,6 +52,9 @@ class CondaPackage(LockedFile):
     provides: tuple[str, ...] = ()
     """The Python distributions it installs, as `name==version`."""
 
+    def versions(self) -> dict[str, str]:
+        return {name: version for name, _, version in (pin.partition("==") for pin in self.provides)}
+
 
 class PipPackage(LockedFile):
     needs: tuple[str, ...] = ()
@@ -73,8 +77,8 @@ class LockedEnv(Record):
 
     def versions(self) -> dict[str, str]:
         """Every Python distribution in the env, whichever installer owns it."""
-        pins = [pin.partition("==") for package in self.conda for pin in package.provides]
-        return {name: version for name, _, version in pins} | {p.name: p.version for p in self.pip}
+        owned = {name: version for package in self.conda for name, version in package.versions().items()}
+        return owned | {package.name: package.version for package in self.pip}
 
     def files(self) -> list[LockedFile]:
         return [*self.conda, *self.pip, *(tool for package in self.pip for tool in package.build_requires)]
@@ -105,6 +109,11 @@ class LockedBase(Record):
     variables: dict[Literal["PATH", "LD_LIBRARY_PATH", "NVIDIA_VISIBLE_DEVICES"], str] = {}
     """Those of its variables that the image's own are combined with."""
 
+    @property
+    def is_nvidias(self) -> bool:
+        """Whether it is one of NVIDIA's CUDA images, or built on one."""
+        return "NVIDIA_VISIBLE_DEVICES" in self.variables
+
 
 class Lock(Record):
     format: int = FORMAT
@@ -126,6 +135,17 @@ class Lock(Record):
     @property
     def all_envs(self) -> dict[str, LockedEnv]:
         return {MAIN: self.main} | dict(sorted(self.envs.items()))
+
+    @property
+    def conda_prefixes(self) -> dict[str, tuple[CondaPackage, ...]]:
+        """The program's comes first, because the baked envs lie inside it."""
+        return {CONDA_PREFIX: self.conda} | {
+            prefix_of(name): env.conda for name, env in self.all_envs.items()
+        }
+
+    @property
+    def checksum(self) -> str:
+        return hashlib.sha256(self.to_json().encode()).hexdigest()
 
     def files(self) -> list[LockedFile]:
         """Every file that a build needs, each once."""

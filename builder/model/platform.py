@@ -29,6 +29,18 @@ class Platform(StrEnum):
     def conda_subdir(self) -> str:
         return "linux-64" if self is Platform.AMD64 else "linux-aarch64"
 
+    def markers(self, python: str) -> dict[str, str]:
+        """What a requirement's marker sees in an image with that version of Python."""
+        return {
+            "os_name": "posix",
+            "sys_platform": "linux",
+            "platform_system": "Linux",
+            "platform_machine": self.machine,
+            "implementation_version": python,
+            "python_version": ".".join(python.split(".")[:2]),
+            "python_full_version": python,
+        }
+
     @property
     def folder(self) -> str:
         return f"linux-{self.arch}"

@@ -39,9 +39,9 @@ def pip_sources(definition: Definition) -> list[Source]:
         patterns = tuple(sorted(set(map(canonicalize_name, source.packages))))
         origin = definition.origin("sources", "pip", index)
         found[source.name] = Source(source.name, source.url, origin, patterns)
-    written = {_without_login(source.url) for source in found.values() if source.url}
+    written = {_bare(source.url) for source in found.values() if source.url}
     for option in (option for env in definition.envs.values() for option in env.indexes):
-        if _without_login(option.text) not in written and not _is_pypi(option.text):
+        if _bare(option.text) not in written and not _is_pypi(option.text):
             name = torch_source(option) or f"index-{_digest(option.text)}"
             found.setdefault(name, Source(name, option.text, option.origin))
     return list(found.values())
@@ -108,16 +108,20 @@ def direct_requirements(definition: Definition) -> list[Direct]:
     return [direct for wanted in everything if (direct := Direct.of(wanted.text, wanted.origin))]
 
 
-def _without_login(url: str) -> str:
-    return re.sub(r"(?<=://)[^/]*@", "", url).rstrip("/")
+def without_login(url: str) -> str:
+    return re.sub(r"(?<=://)[^/]*@", "", url, count=1)
+
+
+def _bare(url: str) -> str:
+    return without_login(url).rstrip("/")
 
 
 def _digest(url: str, *more: str) -> str:
     # A signed link keeps its secret in the query, and gets a new one now and then.
-    return hashlib.sha256("\n".join([_without_login(url.partition("?")[0]), *more]).encode()).hexdigest()[:10]
+    return hashlib.sha256("\n".join([_bare(url.partition("?")[0]), *more]).encode()).hexdigest()[:10]
 
 
 def _is_pypi(url: str) -> bool:
     from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
-    return _without_login(url).partition("://")[2].split("/")[0] == urlsplit(PYPI_SIMPLE_ENDPOINT).netloc
+    return _bare(url).partition("://")[2].split("/")[0] == urlsplit(PYPI_SIMPLE_ENDPOINT).netloc

@@ -10,7 +10,7 @@ from builder.errors import RefusedError, SurroundingsError
 from builder.model.definition import Definition
 from builder.model.lock import CondaPackage, DebianPackage, LockedFile, PipPackage
 from builder.model.sources import Direct, direct_requirements, is_direct
-from builder.progress import human_size, step
+from builder.progress import counted, human_size, step
 from builder.stages.fetch_direct import local_sha256, make_again
 from builder.stages.project import Project
 
@@ -61,7 +61,7 @@ def fetch_files(
         gone.append(file)
         return 0
 
-    title = f"Download {len(missing)} file{'s' * (len(missing) > 1)}"
+    title = f"Download {counted(len(missing), 'file')}"
     with cache.in_use(), step(title, sum(file.size for file in missing)) as progress:
         transfers = Transfers(progress)
         # The largest first, so that none is left running alone at the end.

@@ -1,11 +1,11 @@
 """Locked files that are not downloaded: a file beside the spec, and a commit of a git repository."""
 
-import hashlib
 import shutil
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from builder.adapters.cache import Cache
+from builder.adapters.files import file_sha256
 from builder.errors import InputError, RefusedError, shown
 from builder.model.lock import PipPackage
 from builder.model.sources import Direct
@@ -21,12 +21,12 @@ def local_path(direct: Direct) -> Path:
 
 
 def local_sha256(direct: Direct) -> str:
-    return _sha256(local_path(direct))
+    return file_sha256(local_path(direct))
 
 
 def adopt(cache: Cache, path: Path) -> tuple[str, int]:
     """Move a scratch file into the cache. Returns its SHA-256 and size."""
-    sha256 = _sha256(path)
+    sha256 = file_sha256(path)
     return sha256, cache.files.adopt(path, sha256).stat().st_size
 
 
@@ -58,8 +58,3 @@ def make_again(cache: Cache, pin: PipPackage, direct: Direct) -> bool:
         remedy = f"If the change is meant, run imagebuild lock --upgrade-package {pin.name}"
         raise RefusedError(cause, remedy, direct.origin)
     return True
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

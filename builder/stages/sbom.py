@@ -1,6 +1,5 @@
 """A lock as a CycloneDX document. It holds no time and no host, so it is the same on every run."""
 
-import hashlib
 import re
 import uuid
 from collections.abc import Sequence
@@ -34,7 +33,7 @@ def sbom_text(targets: Sequence[Target]) -> str:
     target, lock = targets[0], targets[0].lock
     if len(targets) > 1:
         log.info("This is the SBOM for %s; --platform picks another", target.platform)
-    checksum = hashlib.sha256(lock.to_json().encode()).hexdigest()
+    checksum = lock.checksum
     image = Component(
         type=ComponentType.CONTAINER,
         name=target.name,
@@ -72,9 +71,9 @@ def _packages(lock: Lock) -> tuple[dict[str, Component], dict[str, set[str]]]:
         conda = {each.name: each.sha256 for each in packages if isinstance(each, CondaPackage)}
         # pip's names are those of distributions, whichever installer owns them.
         distributions = {
-            canonicalize_name(name.partition("==")[0]): each.sha256
+            canonicalize_name(name): each.sha256
             for each in packages
-            for name in (each.provides if isinstance(each, CondaPackage) else [each.name])
+            for name in (each.versions() if isinstance(each, CondaPackage) else [each.name])
         }
         for each in packages:
             known = conda if isinstance(each, CondaPackage) else distributions

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from builder.model.checks import CheckResult, Status
 from builder.model.platform import Platform
 from builder.model.refreshing import Hold, Kind, Outcome, RefreshReport
-from builder.stages.diff import is_older
+from builder.stages.diff.versions import is_older
 from builder.stages.refresh.report import refresh_markdown
 from tests.conftest import REPOSITORY
 from tests.servers import program

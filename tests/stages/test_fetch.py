@@ -164,7 +164,7 @@ def test_two_processes_on_one_cache_download_a_file_once(mirror):
     with fetch_in_a_process("import logging; logging.basicConfig(level='DEBUG')") as first:
         wait_until(lambda: mirror.requests)
         with fetch_in_a_process("import logging; logging.basicConfig(level='DEBUG')") as second:
-            assert any("not acquired" in line and "download-" in line for line in second.stderr)
+            assert any("waiting for" in line and "download-" in line for line in second.stderr)
             finish.set()
             assert [first.communicate()[0], second.communicate()[0]] == [f"{len(CONTENT)}\n", "0\n"]
     assert len(mirror.requests) == 1

@@ -14,7 +14,9 @@ from builder.adapters.cache import Cache
 from builder.errors import InputError, RefusedError, SurroundingsError
 from builder.model import oci
 from builder.model.platform import Platform
-from builder.stages.publish import pull_blobs, push_images, pushed_layers, write_oci_layout
+from builder.stages.publish.layout import write_oci_layout
+from builder.stages.publish.pull import pull_blobs, pushed_layers
+from builder.stages.publish.push import push_images
 from tests import servers
 from tests.servers import BASIC, PASSWORD, USER, Reply, Server, relay, running_registry
 from tests.surroundings import own_home  # noqa: F401

@@ -45,7 +45,7 @@ def build_image(project: Project, target: Target, options: BuildOptions) -> Buil
         if tag and not _load(project, engine, image, tag):
             return build_image(project, target, options)
         if options.oci:
-            from builder.stages.publish import write_oci_layout
+            from builder.stages.publish.layout import write_oci_layout
 
             write_oci_layout(project.cache, target.name, _with_siblings(project, target, image), options.oci)
     layers = [
@@ -145,7 +145,7 @@ def _assemble(
 
 
 def _take_pushed_layers(project: Project, plan: Plan, reference: str, compression: str) -> None:
-    from builder.stages.publish import pull_blobs, pushed_layers
+    from builder.stages.publish.pull import pull_blobs, pushed_layers
 
     wanted = {
         stage.key for stage in plan.stages if not records.cached_layers(project.cache, stage, compression)

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from builder.adapters.cache import Cache
+from builder.adapters.files import file_sha256
 from builder.model.oci import Layer
 from builder.model.plan import Plan, Stage
 from builder.model.platform import Platform
@@ -29,8 +30,7 @@ def cached_blob(cache: Cache, key: str) -> Path | None:
 
 
 def remember_blob(cache: Cache, key: str, finished: Path) -> Path:
-    with finished.open("rb") as file:
-        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    sha256 = file_sha256(finished)
     path = cache.blobs.adopt(finished, sha256)
     cache.write_record("blobs", key, sha256)
     return path

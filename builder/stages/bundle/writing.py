@@ -1,6 +1,5 @@
 """`bundle export`."""
 
-import hashlib
 import io
 import json
 import os
@@ -9,7 +8,7 @@ import tarfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from builder.adapters.files import replacing
+from builder.adapters.files import file_sha256, replacing
 from builder.errors import InputError, Origin, shown
 from builder.model.target import Target
 from builder.progress import log, step
@@ -36,7 +35,9 @@ def export_bundle(project: Project, targets: Sequence[Target], file: Path) -> Bu
         pairs = sorted({(target.name, target.platform) for target in targets})
         images = [BundledImage(name=name, platform=platform) for name, platform in pairs]
         _write(file, Manifest(format=format.FORMAT, images=images, members=list(members)), members)
-    return BundleReport(file, file.stat().st_size, _sha256(file), images, len(members) - own, own, left_out)
+    return BundleReport(
+        file, file.stat().st_size, file_sha256(file), images, len(members) - own, own, left_out
+    )
 
 
 def _refuse_other_file(file: Path) -> None:
@@ -112,9 +113,4 @@ def _member(name: str, path: Path, link: str) -> Member:
         return Member(name=name, kind="link" if link else "folder", link=link)
     status = path.stat()
     kind: format.Kind = "program" if status.st_mode & stat.S_IXUSR else "file"
-    return Member(name=name, kind=kind, size=status.st_size, sha256=_sha256(path))
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return Member(name=name, kind=kind, size=status.st_size, sha256=file_sha256(path))

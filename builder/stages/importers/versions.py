@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from builder.model.definition import Wanted
+from builder.model.ray_extras import has_extra
 from builder.stages.importers.draft import Draft
 from builder.stages.spec.requirements import applies_on_linux, name_of
 
@@ -38,7 +39,8 @@ def choose_versions(draft: Draft) -> Versions:
     ray = _choose_ray(draft, asked)
     extras = {canonicalize_name(extra) for wanted in asked for extra in Requirement(wanted.text).extras}
     # The dashboard, jobs and KubeRay's probes all need `default`.
-    extras |= set() if extras & {"all", "serve"} else {canonicalize_name("default")}
+    if not has_extra(extras, "default"):
+        extras.add(canonicalize_name("default"))
     return Versions(_choose_python(draft, ray), _written(ray), sorted(extras))
 
 

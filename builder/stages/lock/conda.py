@@ -32,7 +32,7 @@ def broken_limits(
     packages: Iterable[CondaPackage], limits: Sequence[Demand]
 ) -> Iterator[tuple[CondaPackage, Demand]]:
     for package in packages:
-        for name, _, version in (pin.partition("==") for pin in package.provides):
+        for name, version in package.versions().items():
             yield from (
                 (package, limit) for limit in limits if limit.name == name and not limit.admits(version)
             )

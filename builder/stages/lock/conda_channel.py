@@ -24,11 +24,12 @@ from rattler.exceptions import GatewayError, InstallerError, InvalidMatchSpecErr
 from rattler.networking import AddHeadersMiddleware, Client, RetryMiddleware
 
 from builder.adapters import http
-from builder.adapters.credentials import login_for, without_login
+from builder.adapters.credentials import login_for
 from builder.adapters.process import redact
 from builder.adapters.sources import naming
 from builder.errors import InputError, SurroundingsError
 from builder.model.lock import CondaPackage
+from builder.model.sources import without_login
 from builder.stages.lock.demands import Demand
 from builder.stages.lock.job import Job
 

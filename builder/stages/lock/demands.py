@@ -43,15 +43,7 @@ class Demand:
 
     def applies(self, platform: Platform, python: str) -> bool:
         """Whether its marker, if any, holds in the image."""
-        image = {
-            "os_name": "posix",
-            "sys_platform": "linux",
-            "platform_system": "Linux",
-            "platform_machine": platform.machine,
-            "python_version": ".".join(python.split(".")[:2]),
-            "python_full_version": python,
-        }
-        return not self.requirement.marker or self.requirement.marker.evaluate(image)
+        return not self.requirement.marker or self.requirement.marker.evaluate(platform.markers(python))
 
     def admits(self, version: str) -> bool:
         return self.requirement.specifier.contains(version, prereleases=True)

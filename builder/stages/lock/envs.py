@@ -65,11 +65,7 @@ class EnvSolver:
     ) -> tuple[CondaPackage, ...]:
         """`found` is an earlier answer in this run, which stands if it meets the limits."""
         job, old = self._job, problem.old.conda
-        kept = [
-            p
-            for p in old
-            if job.keeps(p) and not any(job.upgrades(pin.partition("==")[0]) for pin in p.provides)
-        ]
+        kept = [p for p in old if job.keeps(p) and not any(map(job.upgrades, p.versions()))]
         if not found and problem.conda_is_current and len(kept) == len(old):
             found = old
         python = python_of(found).version if found else job.definition.spec.python
@@ -226,7 +222,7 @@ def _refuse_taken(problem: EnvProblem, conda: Sequence[CondaPackage]) -> None:
 
 def _askers(problem: EnvProblem, conda: Sequence[CondaPackage], names: Set[str]) -> list[Demand]:
     """The conda requirements that bring in one of these Python distributions."""
-    holders = [p.name for p in conda if any(pin.partition("==")[0] in names for pin in p.provides)]
+    holders = [p.name for p in conda if not names.isdisjoint(p.versions())]
     return bringing(problem.conda, {package.name: package.needs for package in conda}, holders)
 
 

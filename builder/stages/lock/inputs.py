@@ -3,13 +3,16 @@
 import hashlib
 import json
 import re
+from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from builder.errors import Origin, RefusedError
 from builder.model.definition import Definition, Wanted
 from builder.model.layout import MAIN
 from builder.model.lock import Lock
+from builder.model.platform import Platform
 from builder.model.sources import Direct, conda_sources, pip_sources
 from builder.model.spec import version_range
 from builder.stages.fetch_direct import local_sha256
@@ -57,6 +60,15 @@ def stale_parts(definition: Definition, lock: Lock) -> list[str]:
         if any(locked[package] not in allowed[package] for package in locked.keys() & allowed.keys()):
             changed.add(part_of(name, "pip"))
     return sorted(changed)
+
+
+def require_current(definition: Definition, platform: Platform, lock: Lock | None, path: Path) -> Lock:
+    remedy = f"Run imagebuild lock {definition.name}"
+    if lock is None:
+        raise RefusedError(f"there is no lock for {platform}", remedy, Origin(definition.path))
+    if stale := stale_parts(definition, lock):
+        raise RefusedError(f"the lock is stale: the spec changed ({', '.join(stale)})", remedy, Origin(path))
+    return lock
 
 
 def _requirement(wanted: Wanted) -> str:

@@ -18,7 +18,7 @@ from builder.stages.fetch import gone_files
 from builder.stages.lock.export import agrees, requirements_name, requirements_text
 from builder.stages.lock.holds import holds_path, respect_holds, write_holds
 from builder.stages.lock.image import ImageSolver
-from builder.stages.lock.inputs import stale_parts
+from builder.stages.lock.inputs import require_current, stale_parts
 from builder.stages.lock.job import Job
 from builder.stages.project import Project
 
@@ -29,7 +29,9 @@ def lock_image(
     path = project.lock_path(definition.name, platform)
     old = project.read_lock(definition.name, platform)
     if options.check:
-        return _report(definition, _checked(definition, old, path), old, path, written=False)
+        lock = require_current(definition, platform, old, path)
+        _require_exports(definition, lock, path)
+        return _report(definition, lock, old, path, written=False)
     if old:
         _warn_of_unknown(options.upgrade_packages, old, definition)
     gone = (
@@ -68,16 +70,11 @@ def write_lock(job: Job, solver: ImageSolver, lock: Lock, old: Lock | None, hold
     return any(written)
 
 
-def _checked(definition: Definition, lock: Lock | None, path: Path) -> Lock:
-    remedy = f"Run imagebuild lock {definition.name}"
-    if not lock:
-        raise RefusedError(f"there is no lock for {path.parent.name}", remedy, Origin(definition.path))
-    if stale := stale_parts(definition, lock):
-        raise RefusedError(f"the lock is stale: the spec changed ({', '.join(stale)})", remedy, Origin(path))
+def _require_exports(definition: Definition, lock: Lock, path: Path) -> None:
     for file, env in _requirements_files(lock, path).items():
         if not _is_current(file, env):
+            remedy = f"Run imagebuild lock {definition.name}"
             raise RefusedError("this file is missing, or differs from the lock", remedy, Origin(file))
-    return lock
 
 
 def _warn_of_unknown(names: Sequence[str], lock: Lock, definition: Definition) -> None:

@@ -19,7 +19,8 @@ _NVIDIA_GPU = re.compile(r"nvidia\.com/(gpu|mig-).*")
 
 def has_cuda(targets: list[Target]) -> bool:
     """GPU nodes are of one architecture, so one platform with CUDA is enough."""
-    return any(cuda_facts(target.lock) for target in targets)
+    locks = [target.lock for target in targets]
+    return any(cuda_facts(lock) or (lock.base and lock.base.is_nvidias) for lock in locks)
 
 
 def gpu_request(container: Container) -> Value | None:

@@ -12,17 +12,9 @@ from packaging.version import InvalidVersion
 from builder.errors import Origin, nearest, shown
 from builder.model.layout import MAIN, prefix_of
 from builder.model.manifests import Finding
+from builder.model.ray_extras import has_extra
 from builder.model.target import Target
 from builder.stages.manifests.findings import CONDA_ENV
-
-# Extras of Ray that bring others with them.
-_INCLUDED_BY = {
-    "serve": {"serve-grpc", "serve-async-inference", "air", "llm", "all"},
-    "default": {"serve", "serve-grpc", "serve-async-inference", "air", "llm", "all"},
-    "data": {"air", "llm", "all"},
-    "tune": {"train", "rllib", "air", "all"},
-    "train": {"air", "all"},
-}
 
 
 @dataclass(frozen=True)
@@ -45,16 +37,10 @@ class Contents:
             name: {canonicalize_name(package): version for package, version in env.versions().items()}
             for name, env in target.lock.all_envs.items()
         }
-        self._markers = {
-            "python_version": ".".join(self.lock.python.split(".")[:2]),
-            "python_full_version": self.lock.python,
-            "sys_platform": "linux",
-            "platform_system": "Linux",
-            "platform_machine": self.lock.platform.machine,
-        }
+        self._markers = self.lock.platform.markers(self.lock.python)
 
     def has_extra(self, extra: str) -> bool:
-        return not {extra, *_INCLUDED_BY.get(extra, {"all"})}.isdisjoint(self.lock.ray.extras)
+        return has_extra(self.lock.ray.extras, extra)
 
     def env_named(self, name: str) -> str | None:
         """The env that conda would activate for a name or a prefix."""

@@ -15,7 +15,8 @@ from builder.model.locking import LockOptions
 from builder.model.refreshing import Hold, Kind, Outcome, RefreshOptions, RefreshReport
 from builder.model.target import Target
 from builder.progress import log
-from builder.stages.diff import changes_between, hash_alarm, pull_between
+from builder.stages.diff.changes import changes_between, hash_alarm
+from builder.stages.diff.pull import pull_between
 from builder.stages.fetch import gone_files
 from builder.stages.lock.holds import Unit, hold_back, holdable, holds_path, moves, read_holds
 from builder.stages.lock.image import ImageSolver

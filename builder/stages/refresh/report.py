@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from builder.model.checks import CheckResult, Status
 from builder.model.refreshing import Hold, LockDiff, Move, Outcome, PackageChange, Pull, RefreshReport
-from builder.progress import human_size
+from builder.progress import counted, human_size
 from builder.stages.verify.reports import SYMBOLS, advice
 
 _SIGNS = {Move.ADDED: "+", Move.REMOVED: "-", Move.UPGRADED: "↑", Move.DOWNGRADED: "↓", Move.REBUILT: "~"}
@@ -77,7 +77,7 @@ def _tally(checks: Sequence[CheckResult]) -> str:
 
 
 def _headline(report: RefreshReport) -> str:
-    builds = f"{report.builds} build{'s' * (report.builds != 1)}"
+    builds = counted(report.builds, "build")
     match report.outcome:
         case Outcome.CURRENT:
             return "nothing to upgrade"

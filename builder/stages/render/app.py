@@ -9,7 +9,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from builder.adapters.files import read_text
+from builder.adapters.files import file_sha256, read_text
 from builder.errors import InputError, Origin, shown
 from builder.model.definition import Definition
 from builder.model.layout import HOME
@@ -58,8 +58,8 @@ def unignored(folder: Path, target: Target) -> list[str]:
         ignored = Ignored(root)
         paths = [path for path in paths if f"{folder.relative_to(root)}/{path}" not in ignored]
     if root.is_relative_to(folder):
-        outputs = [(root / name).relative_to(folder) for name in ("build", "verify-logs")]
-        paths = [path for path in paths if not any(map(Path(path).is_relative_to, outputs))]
+        outputs = (root / "build").relative_to(folder)
+        paths = [path for path in paths if not Path(path).is_relative_to(outputs)]
     return paths
 
 
@@ -74,10 +74,7 @@ def _app_file(path: str, source: Path) -> AppFile | None:
         return AppFile(path, source)
     if not stat.S_ISREG(mode):
         return None  # A socket or a pipe.
-    with source.open("rb") as file:
-        return AppFile(
-            path, source, bool(mode & stat.S_IXUSR), hashlib.file_digest(file, "sha256").hexdigest()
-        )
+    return AppFile(path, source, bool(mode & stat.S_IXUSR), file_sha256(source))
 
 
 def read_certificates(definition: Definition) -> dict[str, bytes]:

@@ -1,6 +1,5 @@
 """An image's variables, labels and settings files."""
 
-import hashlib
 import shlex
 from collections.abc import Mapping
 from typing import Any
@@ -39,7 +38,7 @@ def variables(target: Target) -> dict[str, str]:
         for name, folders in _GKE_DRIVER.items():
             env[name] = ":".join(dict.fromkeys(filter(None, [*env.get(name, "").split(":"), *folders])))
         env["NVIDIA_DRIVER_CAPABILITIES"] = "compute,utility"
-    if target.lock.base and "NVIDIA_VISIBLE_DEVICES" in target.lock.base.variables:
+    if target.lock.base and target.lock.base.is_nvidias:
         env["NVIDIA_VISIBLE_DEVICES"] = "void"  # NVIDIA's images say "all".
     return env | settings.env
 
@@ -60,7 +59,7 @@ def system_name(lock: Lock) -> str:
 
 def _labels(target: Target) -> dict[str, str]:
     lock = target.lock
-    checksum = hashlib.sha256(lock.to_json().encode()).hexdigest()
+    checksum = lock.checksum
     about = f"Ray {lock.ray.version} on Python {lock.python} and {system_name(lock)}"
     labels = {
         "org.opencontainers.image.title": target.name,

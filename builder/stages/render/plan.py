@@ -104,14 +104,10 @@ def _debian(name: str, debs: dict[str, Input], below: tuple[Stage, ...], *argume
 
 
 def _conda(lock: Lock, slots: Layering, floor: Stage) -> Conda:
-    # The program's prefix comes first, because the baked envs lie inside it.
-    prefixes = {CONDA_PREFIX: lock.conda} | {
-        prefix_of(name): env.conda for name, env in lock.all_envs.items()
-    }
     files: dict[str, Input] = {"micromamba": Program(lock.installer, "bin/micromamba")}
     files |= scripts("install-conda.sh", "finish_conda.py", "on_disk.py", "bytecode.py")
     lists, layers = [], {}
-    for prefix, packages in prefixes.items():
+    for prefix, packages in lock.conda_prefixes.items():
         paths = {f"{package.source}/{package.file}": package for package in layering.install_order(packages)}
         name = f"{prefix.removeprefix('/opt/')}.txt"
         files |= {**paths, name: lines("@EXPLICIT", *(f"file://{WORK}/{path}" for path in paths))}

@@ -231,14 +231,10 @@ def can_hold(marker: str, origin: Origin) -> bool:
     """Whether it is true in some image. Refuses one that cannot be evaluated."""
     if not marker:
         return True
-    linux = {"os_name": "posix", "sys_platform": "linux", "platform_system": "Linux"}
-    images = (
-        {"platform_machine": p.machine, "python_version": f"3.{n}", "python_full_version": f"3.{n}.9"}
-        for p, n in product(Platform, range(9, 16))
-    )
+    images = (platform.markers(f"3.{minor}.9") for platform, minor in product(Platform, range(9, 16)))
     try:
         parsed = Marker(marker)
-        return any(parsed.evaluate(linux | image) for image in images)
+        return any(parsed.evaluate(image) for image in images)
     except (ValueError, KeyError, RecursionError, UndefinedComparison, UndefinedEnvironmentName):
         remedy = 'Write a marker like this: python_version >= "3.10"'
         raise InputError(f"cannot evaluate the marker {marker[:200]}", remedy, origin) from None

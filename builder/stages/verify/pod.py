@@ -1,14 +1,13 @@
 """One container of the image, and how probes run in it."""
 
-import io
 import json
-import tarfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from typing import Any
 
+from builder.adapters import archive
 from builder.adapters.engine import Container
 from builder.adapters.process import Finished
 from builder.progress import log
@@ -77,14 +76,8 @@ class Pod:
 
 @cache
 def _probe_archive() -> bytes:
-    archive = io.BytesIO()
-    with tarfile.open(fileobj=archive, mode="w") as tar:
-        folder = tarfile.TarInfo(PROBES[1:])
-        folder.type, folder.mode = tarfile.DIRTYPE, 0o755
-        tar.addfile(folder)
-        for script in files("builder.stages.verify.probes").iterdir():
-            if script.name.endswith(".py"):
-                data, member = script.read_bytes(), tarfile.TarInfo(f"{folder.name}/{script.name}")
-                member.size = len(data)
-                tar.addfile(member, io.BytesIO(data))
-    return archive.getvalue()
+    scripts = [each for each in files("builder.stages.verify.probes").iterdir() if each.name.endswith(".py")]
+    entries = (
+        archive.Entry(f"{PROBES[1:]}/{each.name}", archive.Inline(each.read_bytes())) for each in scripts
+    )
+    return b"".join(archive.tar_stream(archive.arranged(entries)))

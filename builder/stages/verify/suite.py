@@ -115,6 +115,7 @@ def _keep_logs(testbed: Testbed, parent: Path, name: str) -> Path:
     parent.mkdir(parents=True, exist_ok=True)
     prefix = f"{_file_name(name)[:80]}-{time.strftime('%Y%m%d-%H%M%S')}-"
     folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
+    write_file(folder / ".gitignore", "*\n")
     with suppress(Hang), testbed.deadline.limit(60):
         for node in testbed.nodes:
             for log, text in read_logs(node.pod).items():

@@ -1,9 +1,11 @@
 import json
+from dataclasses import replace
 
 import pytest
 import yaml
 
 from builder.errors import InputError
+from builder.model.lock import LockedBase
 from builder.model.manifests import CheckOptions, PinOptions
 from builder.model.platform import Platform
 from builder.model.runtime import NO_PROXY
@@ -116,7 +118,8 @@ def test_a_password_is_never_repeated(check):
 
 def test_a_service_needs_the_serve_extra(check):
     assert places(check(service(), target(extras=("default",)))) == [(1, "serve-extra")]
-    assert check(service(), target(extras=("all",))) == []
+    for extra in ("all", "all-cpp", "llm"):
+        assert check(service(), target(extras=(extra,))) == []
 
 
 def test_a_gpu_request_needs_cuda_on_some_platform(check):
@@ -124,6 +127,19 @@ def test_a_gpu_request_needs_cuda_on_some_platform(check):
     assert places(check(text)) == [(16, "gpu-without-cuda")]
     assert check(text, target(pip=CUDA), target(platform=Platform.ARM64)) == []
     assert check(text.replace("gpu: 1", "gpu: '0'")) == []
+
+
+def test_a_base_image_of_nvidias_has_cuda_too(check):
+    def on_base(**variables):
+        plain = target()
+        blob = plain.lock.installer
+        system = {"distribution": "ubuntu", "release": "jammy", "glibc": "2.35"}
+        base = LockedBase(manifest=blob, config=blob, layers=(), variables=variables, **system)
+        return replace(plain, lock=plain.lock.model_copy(update={"base": base}))
+
+    text = service(more="resources: {limits: {nvidia.com/gpu: 1}}")
+    assert places(check(text, on_base())) == [(16, "gpu-without-cuda")]
+    assert check(text, on_base(NVIDIA_VISIBLE_DEVICES="all")) == []
 
 
 def test_a_group_is_checked_alone(check):

@@ -13,7 +13,7 @@ from builder.errors import InputError
 from builder.model import oci
 from builder.model.platform import Platform
 from builder.stages.project import Project
-from builder.stages.publish import write_oci_layout
+from builder.stages.publish.layout import write_oci_layout
 from builder.stages.workflows import NAMES, workflow_text
 from tests.conftest import REPOSITORY
 from tests.programs import conda_program

@@ -1,0 +1,1 @@
+"""What changed between two locks, why each package is there, and what a node would pull."""

@@ -1,0 +1,84 @@
+"""The packages that differ between two locks."""
+
+from pathlib import Path
+
+from builder.adapters.process import run
+from builder.errors import InputError, Origin, RefusedError
+from builder.model.definition import Definition
+from builder.model.lock import CondaPackage, DebianPackage, Lock, LockedFile, PipPackage
+from builder.model.platform import Platform
+from builder.model.refreshing import Kind, LockDiff, Move, PackageChange
+from builder.stages.diff.pull import pull_between
+from builder.stages.diff.reasons import why_locked
+from builder.stages.diff.versions import is_older
+from builder.stages.project import Project, parse_lock
+
+
+def diff_against(project: Project, definition: Definition, platform: Platform, against: str) -> LockDiff:
+    name = definition.name
+    if not (new := project.read_lock(name, platform)):
+        remedy = f"Run imagebuild lock {name}"
+        raise RefusedError(f"there is no lock for {platform}", remedy, Origin(definition.path))
+    old = _lock_at(project.lock_path(name, platform), against)
+    changed = changes_between(definition, old, new)
+    return LockDiff(name, platform, against, changed, pull_between(project, definition, old, new))
+
+
+def _lock_at(path: Path, revision: str) -> Lock | None:
+    """None if the revision has no such file."""
+    git = ("git", "-C", path.parent)
+    commit = run([*git, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}"])
+    if commit.code:
+        cause = commit.tail(1).removeprefix("fatal: ") or f"git has no revision {revision!r}"
+        raise InputError(cause, "Commit the project, and give --against a commit, branch or tag.")
+    shown = run([*git, "cat-file", "blob", f"{commit.stdout.strip()}:./{path.name}"])
+    return None if shown.code else parse_lock(shown.stdout, path.with_name(f"{path.name}@{revision}"))
+
+
+def changes_between(definition: Definition, old: Lock | None, new: Lock) -> list[PackageChange]:
+    before, after = old.pins() if old else {}, new.pins()
+    # Another Python or glibc takes other wheels of the same release.
+    same_wheels = old is not None and _wheel_target(old) == _wheel_target(new)
+    order = list(dict.fromkeys(part for part, _ in [*after, *before]))
+    found = []
+    for part, name in sorted(before.keys() | after.keys(), key=lambda key: (order.index(key[0]), key[1])):
+        was, now = before.get((part, name)), after.get((part, name))
+        if was and now and (was.version, was.sha256) == (now.version, now.sha256):
+            continue
+        pin, holder = (now, new) if now else (was, old)
+        assert pin and holder  # noqa: PT018
+        env = part.partition(" ")[0] if part != "conda program" and " " in part else None
+        move, versions = _move(was, now), (was.version if was else None, now.version if now else None)
+        alarm = hash_alarm(was, now, same_wheels) if was and now and move is Move.REBUILT else None
+        why = why_locked(definition, holder, part, env, pin)
+        found.append(PackageChange(name, *versions, move, _kind(pin), env, part, *why, alarm))
+    return found
+
+
+def _wheel_target(lock: Lock) -> object:
+    return lock.python.split(".")[:2], lock.debian.release
+
+
+def _kind(pin: LockedFile) -> Kind:
+    kinds = {PipPackage: Kind.PIP, CondaPackage: Kind.CONDA, DebianPackage: Kind.DEBIAN}
+    return next((kind for cls, kind in kinds.items() if isinstance(pin, cls)), Kind.BASE)
+
+
+def _move(was: LockedFile | None, now: LockedFile | None) -> Move:
+    if not (was and now):
+        return Move.ADDED if now else Move.REMOVED
+    if was.version == now.version:
+        return Move.REBUILT
+    return Move.DOWNGRADED if is_older(_kind(now), now.version, was.version) else Move.UPGRADED
+
+
+def hash_alarm(was: LockedFile, now: LockedFile, same_wheels: bool = False) -> str | None:
+    """conda numbers its rebuilds, and a base image's tag and a git branch are meant to move."""
+    hashes = f"{was.sha256[:12]} → {now.sha256[:12]}"
+    if _kind(now) is Kind.BASE or getattr(was, "commit", None) != getattr(now, "commit", None):
+        return None
+    if was.filename == now.filename:
+        return f"{now.filename} has another hash ({hashes})"
+    if _kind(now) is Kind.PIP and same_wheels:
+        return f"{now.filename} takes the place of {was.filename} ({hashes})"
+    return None
