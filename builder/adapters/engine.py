@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import docker
@@ -107,7 +107,8 @@ class Engine:
             ) from None
         self.version: str = about["Version"]
         self.platform = Platform.of_machine(about["Arch"])
-        if tuple(map(int, about["ApiVersion"].split("."))) < (1, 41):
+        self._api_version = tuple(map(int, about["ApiVersion"].split(".")))
+        if self._api_version < (1, 41):
             raise SurroundingsError(f"Docker {self.version} is too old", "Install Docker 20.10 or newer.")
 
     def inspect(self, image: str) -> dict[str, Any] | None:
@@ -176,9 +177,27 @@ class Engine:
             listed = self.api.containers(all=True, filters={"label": OWNER_LABEL})
         return {container["Id"]: container["Labels"][OWNER_LABEL] for container in listed}
 
-    def storage_folder(self) -> str:
+    @cached_property
+    def _about(self) -> dict[str, Any]:
         with engine_errors("describe itself"):
-            return str(self.api.info().get("DockerRootDir", ""))
+            return dict(self.api.info())
+
+    def storage_folder(self) -> str:
+        return str(self._about.get("DockerRootDir", ""))
+
+    @property
+    def takes_oci_archives(self) -> bool:
+        """Docker's containerd store, from the release that can tell whether an image came whole."""
+        containerd = ["driver-type", "io.containerd.snapshotter.v1"] in (
+            self._about.get("DriverStatus") or ()
+        )
+        return containerd and self._api_version >= (1, 48)
+
+    def has_blobs_of(self, image: str) -> bool:
+        with engine_errors(f"look up {image}"):
+            url = f"{self.api.base_url}/v{self.api.api_version}/images/{image}/json"
+            manifests = self.api.get(url, params={"manifests": "1"}).json().get("Manifests")
+        return bool(manifests) and all(manifest["Available"] for manifest in manifests)
 
     def can_run(self, platform: Platform) -> bool:
         return platform is self.platform or self._emulates(platform)

@@ -10,6 +10,7 @@ from builder.model.platform import Platform
 MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
 INDEX_TYPE = "application/vnd.oci.image.index.v1+json"
 CONFIG_TYPE = "application/vnd.oci.image.config.v1+json"
+LAYOUT_MARKER = b'{"imageLayoutVersion":"1.0.0"}'
 LAYER_TYPE = "application/vnd.oci.image.layer.v1.tar+{}"
 
 # A pushed image says which stage made each layer, so that `--cache-from` can take them back.

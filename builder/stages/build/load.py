@@ -1,6 +1,5 @@
 """Handing sealed layers to the engine, without those that it has."""
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -11,8 +10,9 @@ from builder.adapters.cache import Store
 from builder.adapters.engine import Engine
 from builder.errors import SurroundingsError
 from builder.model.building import Compression
-from builder.model.oci import Image, Layer, canonical_json
+from builder.model.oci import LAYOUT_MARKER, Image, Layer, canonical_json, index_of
 from builder.model.platform import Platform
+from builder.model.reference import Reference
 from builder.progress import log, step
 from builder.stages.build.seal import opened
 from builder.stages.render.configuration import CREATED
@@ -35,15 +35,14 @@ def assemble(platform: Platform, layers: Sequence[Layer], config: Mapping[str, A
 
 
 def load_image(engine: Engine, blobs: Store, image: Image, tag: str, title: str) -> None:
-    present = _layers_present(engine, image)
-    try:
-        _send(engine, blobs, image, tag, title, skip=present)
-    except SurroundingsError as error:
-        if not present:
-            raise
-        # Only Docker's classic store takes an archive without the layers that it has.
-        log.debug("sending every layer, because %s", error.cause)
-        _send(engine, blobs, image, tag, title, skip=0)
+    archive = _oci_archive if engine.takes_oci_archives else _docker_archive
+    if present := _layers_present(engine, image):
+        try:
+            return _send(engine, archive(blobs, image, tag, image.layers[present:]), tag, title)
+        except SurroundingsError as error:
+            # Podman takes no archive that leaves layers out.
+            log.debug("sending every layer, because %s", error.cause)
+    _send(engine, archive(blobs, image, tag, image.layers), tag, title)
 
 
 def _layers_present(engine: Engine, image: Image) -> int:
@@ -56,20 +55,38 @@ def _layers_present(engine: Engine, image: Image) -> int:
     return longest
 
 
-def _send(engine: Engine, blobs: Store, image: Image, tag: str, title: str, skip: int) -> None:
-    names = [f"{layer.diff_id.removeprefix('sha256:')}.tar" for layer in image.layers]
-    config = f"{image.id.removeprefix('sha256:')}.json"
-    manifest = [{"Config": config, "RepoTags": [tag], "Layers": names}]
-    entries = [
-        Entry("manifest.json", Inline(json.dumps(manifest).encode())),
-        Entry(config, Inline(image.config)),
-    ]
-    missing = dict(zip(names[skip:], image.layers[skip:], strict=True))
-    entries += [Entry(name, _as_sent(blobs, layer)) for name, layer in missing.items()]
+def _docker_archive(blobs: Store, image: Image, tag: str, sent: Sequence[Layer]) -> list[Entry]:
+    def name(layer: Layer) -> str:
+        return f"{layer.diff_id.removeprefix('sha256:')}.tar"
 
+    config = f"{image.id.removeprefix('sha256:')}.json"
+    manifest = [{"Config": config, "RepoTags": [tag], "Layers": list(map(name, image.layers))}]
+    contents = {"manifest.json": Inline(canonical_json(manifest)), config: Inline(image.config)}
+    layers = {name(layer): _as_sent(blobs, layer) for layer in sent}
+    return [Entry(path, content) for path, content in {**contents, **layers}.items()]
+
+
+def _oci_archive(blobs: Store, image: Image, tag: str, sent: Sequence[Layer]) -> list[Entry]:
+    """containerd keeps the manifest as it is, so there the image's ID is the digest that `push` prints."""
+    named = image.descriptor() | {"annotations": {"io.containerd.image.name": _in_full(tag)}}
+    by_digest: dict[str, Content] = {image.digest: Inline(image.manifest), image.id: Inline(image.config)}
+    by_digest |= {layer.digest: Slice.whole(blobs.path(layer.digest)) for layer in sent}
+    return [
+        Entry("oci-layout", Inline(LAYOUT_MARKER)),
+        Entry("index.json", Inline(index_of([named]))),
+        *(Entry(f"blobs/{digest.replace(':', '/')}", content) for digest, content in by_digest.items()),
+    ]
+
+
+def _in_full(tag: str) -> str:
+    reference = Reference.parse(tag)
+    return f"{reference.registry}/{reference.repository}:{reference.tag}"
+
+
+def _send(engine: Engine, entries: list[Entry], tag: str, title: str) -> None:
     size = sum(entry.content.size for entry in entries)
     with ExitStack() as current:
-        progress = current.enter_context(step(title, size if missing else None))
+        progress = current.enter_context(step(title, size))
 
         def stream() -> Iterator[bytes]:
             for chunk in tar_stream(entries):
@@ -80,6 +97,10 @@ def _send(engine: Engine, blobs: Store, image: Image, tag: str, title: str, skip
                 current.enter_context(step(f"Wait for the engine to unpack {tag}"))
 
         engine.load(stream())
+        # containerd takes an image whose blobs are missing or damaged, and says nothing.
+        if engine.takes_oci_archives and not engine.has_blobs_of(tag):
+            engine.remove_image(tag)
+            raise SurroundingsError(f"the engine lacks a layer of {tag} after loading it", "Build again.")
 
 
 def _as_sent(blobs: Store, layer: Layer) -> Content:

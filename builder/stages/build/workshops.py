@@ -53,11 +53,11 @@ class Workshops:
         return self._once(tuple(layers), load)
 
     def kept(self, key: str) -> str | None:
-        return tag if self._engine.inspect(tag := _kept_tag(key)) else None
+        return tag if self._engine.inspect(tag := kept_tag(key)) else None
 
     def keep(self, key: str, layers: list[Layer]) -> str:
         """An image that stays for later builds, until `cache prune`."""
-        return self._once(key, lambda: self.kept(key) or self._load(layers, _kept_tag(key)))
+        return self._once(key, lambda: self.kept(key) or self._load(layers, kept_tag(key)))
 
     def _load(self, layers: list[Layer], tag: str) -> str:
         image = assemble(self._platform, layers, {})
@@ -75,5 +75,5 @@ class Workshops:
                 self._cleanup.push(cleanup.pop_all())
 
 
-def _kept_tag(key: str) -> str:
+def kept_tag(key: str) -> str:
     return f"{STAGE_IMAGE}:{key[-24:]}"

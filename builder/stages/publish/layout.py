@@ -31,7 +31,7 @@ def write_oci_layout(cache: Cache, name: str, images: Sequence[oci.Image], folde
             for each in _layout_entries(folder)
             if each.get("annotations", {}).get(_NAME_IN_LAYOUT) != name
         ]
-        write_file(folder / "oci-layout", '{"imageLayoutVersion":"1.0.0"}')
+        write_file(folder / "oci-layout", oci.LAYOUT_MARKER)
         blobs.mkdir(parents=True, exist_ok=True)
         missing = {sha256: layer for sha256, layer in layers.items() if _sha256_of(blobs / sha256) != sha256}
         try:

@@ -1,12 +1,18 @@
 """Only what changed is built, and a built image reaches a registry or a layout as it is."""
 
 import json
+import re
+import shutil
 
 import pytest
 
 from builder.adapters.cache import Cache
 from builder.adapters.engine import connect
 from builder.model.oci import digest_of
+from builder.model.target import Target
+from builder.stages.build.workshops import kept_tag
+from builder.stages.project import Project
+from builder.stages.render.plan import plan_image
 from tests.servers import output_of, running_registry, unanswered_address
 from tests.stages.build.conftest import PLATFORM, Copy, digests, rebuilt
 from tests.stages.test_publish import read_back, skopeo
@@ -115,3 +121,34 @@ def test_prune_keeps_all_that_the_last_build_needs(serve, tmp_path):
     done = serve.run("cache", "prune", "--json", env={"DOCKER_HOST": f"unix://{tmp_path}/absent.sock"})
     assert done.ok().json["files"] == 0
     assert rebuilt(serve.build("--offline")) == []
+
+
+def test_the_engine_is_sent_only_the_layers_that_it_lacks(serve, tmp_path):
+    serve.rename("test-load")
+    serve.set(copy=[{"from": "../app", "to": "/app"}])
+    serve.write({"app/folder": str(tmp_path)})
+    done, engine = serve.run("build", "--json").ok(), connect()
+    (image,) = done.json["images"]
+    try:
+        assert re.search(r"Load imagebuild/test-load:latest: [\d.]+ kB", done.stderr), done.stderr
+        assert engine.inspect(image["tag"])["Id"] == image["digest" if engine.takes_oci_archives else "id"]
+    finally:
+        engine.remove_image(image["tag"])
+
+
+def test_without_the_compilers_own_image_the_whole_python_gives_the_same_bytecode(serve, serve_image):
+    """A fresh runner has the layers of a pushed image, and nothing in its engine."""
+    project = Project(serve.root)
+    plan = plan_image(Target(project.definition(serve.name), serve.lock, serve.context))
+    connect().remove_image(kept_tag(plan.layers["python"].key))
+    serve.cache.blobs.path(digests(serve_image)["pip-numpy"]).unlink()
+    shutil.rmtree(serve.cache.root / "records/blobs")
+    assert serve.build()["digest"] == serve_image["digest"]
+
+
+def test_a_dockerfile_that_was_edited_is_written_again(serve):
+    serve.build()
+    written = (dockerfile := serve.context / "Dockerfile").read_text()
+    dockerfile.write_text("FROM scratch\n")
+    serve.build()
+    assert dockerfile.read_text() == written
