@@ -188,10 +188,8 @@ class Engine:
     @property
     def takes_oci_archives(self) -> bool:
         """Docker's containerd store, from the release that can tell whether an image came whole."""
-        containerd = ["driver-type", "io.containerd.snapshotter.v1"] in (
-            self._about.get("DriverStatus") or ()
-        )
-        return containerd and self._api_version >= (1, 48)
+        status = self._about.get("DriverStatus") or ()
+        return ["driver-type", "io.containerd.snapshotter.v1"] in status and self._api_version >= (1, 48)
 
     def has_blobs_of(self, image: str) -> bool:
         with engine_errors(f"look up {image}"):

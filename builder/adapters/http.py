@@ -53,6 +53,8 @@ class LoginError(SurroundingsError):
 @cache
 def _tls_context(bundle: str) -> ssl.SSLContext:
     context = urllib3.util.create_urllib3_context()
+    # From Python 3.13 on, a CA without a key usage would be refused, though pip, uv and curl all take it.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     context.load_verify_locations(*((None, bundle) if os.path.isdir(bundle) else (bundle,)))
     return context
 
@@ -220,7 +222,9 @@ _NOBODY_THERE = (errno.ECONNREFUSED, errno.ENETUNREACH, errno.EHOSTUNREACH)
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
     while error:
         yield error
-        error = error.__cause__ or error.__context__
+        # Behind a proxy, urllib3 hands the TLS error on only as an argument.
+        wrapped = next((each for each in error.args if isinstance(each, BaseException)), None)
+        error = error.__cause__ or error.__context__ or wrapped
 
 
 def _retry_after(response: requests.Response) -> float | None:

@@ -82,6 +82,16 @@ def test_a_trusted_certificate_still_has_to_name_the_host(tmp_path, monkeypatch)
         http.request("GET", server.url.replace("127.0.0.1", "localhost"))
 
 
+def test_an_untrusted_certificate_is_named_behind_a_proxy_too(tmp_path, monkeypatch):
+    with (
+        running_proxy(tmp_path, "right") as proxy,
+        Server(lambda request: Reply(), self_signed(tmp_path)) as server,
+    ):
+        monkeypatch.setenv("https_proxy", proxy)
+        with pytest.raises(SurroundingsError, match="certificate is not trusted"):
+            http.request("GET", server.url)
+
+
 def test_a_wrong_proxy_password_is_told_from_a_sources_and_is_not_shown(tmp_path, monkeypatch):
     tls = self_signed(tmp_path)
     with running_proxy(tmp_path, "right") as proxy, Server(lambda request: Reply(), tls) as server:
