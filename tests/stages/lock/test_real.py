@@ -9,6 +9,8 @@ import pytest
 import requests
 from uv import find_uv_bin
 
+from builder.adapters.engine import connect
+from builder.adapters.sources_debian import OFFICIAL_IMAGE
 from builder.model.cuda import cuda_facts
 from builder.model.lock import PipPackage
 from builder.model.platform import Platform
@@ -34,6 +36,20 @@ def project_with(folder, python, ray, extras, more=""):
     spec = f'python = "{python}"\n[ray]\nversion = "{ray}"\nextras = {extras}\n{more}'
     (folder / "images/app.toml").write_text(spec)
     return folder
+
+
+@pytest.mark.engine
+@pytest.mark.online
+def test_a_host_without_apt_locks_the_same_debian_in_a_container(imagebuild, tmp_path):
+    if not connect().inspect(OFFICIAL_IMAGE):
+        pytest.skip(f"the engine has no {OFFICIAL_IMAGE}; pull it")
+    locks = []
+    for name, env in (("here", {}), ("without-apt", {"PATH": tmp_path})):
+        project = project_with(tmp_path / name, "3.11", "2.44.1", [], '[packages]\napt = ["git"]\n')
+        imagebuild(project, "lock", env=env).ok()
+        locks.append(Project(project).read_lock("app", HERE).debian)
+    assert locks[0] == locks[1]
+    assert "git" in {package.name for package in locks[1].group("apt")}
 
 
 def test_the_committed_torch_lock_is_current_and_renders(imagebuild, tmp_path):
