@@ -9,7 +9,7 @@ from rattler import MatchSpec, RepoDataRecord
 from builder.errors import InputError
 from builder.model.lock import CondaPackage
 from builder.stages.lock.conda_archive import with_provides
-from builder.stages.lock.conda_channel import Channels, hash_of, name_in
+from builder.stages.lock.conda_channel import Channels, hash_of, name_in, released
 from builder.stages.lock.conda_lock import run_conda_lock
 from builder.stages.lock.demands import ConflictError, Demand
 from builder.stages.lock.job import Job
@@ -148,7 +148,7 @@ class CondaSolver:
         return sorted(map(self.channels.pin_of, records), key=lambda package: package.name)
 
     def _candidates(self, names: Iterable[str]) -> list[RepoDataRecord]:
-        return [r for r in self.channels.records(names) if self._job.offers(hash_of(r), r.timestamp)]
+        return [r for r in self.channels.records(names) if self._job.offers(hash_of(r), released(r))]
 
     def _rule(self, name: str, limit: Demand) -> MatchSpec:
         """The two worlds spell ranges differently, so the admitted versions are listed."""

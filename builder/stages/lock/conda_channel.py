@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -42,6 +43,11 @@ def name_in(spec: MatchSpec | str) -> str:
 
 def hash_of(record: RepoDataRecord) -> str:
     return (record.sha256 or b"").hex()
+
+
+def released(record: RepoDataRecord) -> datetime | None:
+    """As rattler's cut-off reads it."""
+    return record.indexed_timestamp or record.timestamp
 
 
 @contextmanager
@@ -135,13 +141,14 @@ class Channels:
             GenericVirtualPackage(PackageName(name), Version(version), BuildString(build))
             for name, (version, build) in self.virtual_packages.items()
         ]
+        in_time = {hash_of(record): record for record in self._exempt}
         solve = partial(
             rattler.solve,
             list(self._urls.values()),
             specs,
             self._gateway,
             [Subdir(self._job.platform.conda_subdir), Subdir("noarch")],
-            locked_packages=prefer,
+            locked_packages=[in_time.get(hash_of(record), record) for record in prefer],
             virtual_packages=virtual,
             constraints=limits,
             exclude_newer=self._job.cutoff,
@@ -163,9 +170,14 @@ class Channels:
 
     @cached_property
     def _exempt(self) -> list[RepoDataRecord]:
+        """rattler's cut-off has no exceptions, so it gets these again, as if they came just in time."""
         job = self._job
         names = {file.name for file in job.options.already_locked if isinstance(file, CondaPackage)}
-        return [record for record in self.records(names) if hash_of(record) in job.exempt] if names else []
+        locked = [record for record in self.records(names) if hash_of(record) in job.exempt] if names else []
+        late = [record for record in locked if not job.offers(None, released(record))]
+        for record in late:
+            record.timestamp, record.indexed_timestamp = job.cutoff, None
+        return late
 
     def _login_header(self, host: str, path: str) -> dict[str, str] | None:
         for address in self._addresses.values():

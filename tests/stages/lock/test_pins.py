@@ -161,6 +161,16 @@ def test_a_cut_off_spares_what_is_already_locked(world):
     assert world.spec("click").versions(upgrade_packages=["click"], **options)["click"] == "8.2"
 
 
+@pytest.mark.parametrize("upgrade", [True, False])
+def test_a_cut_off_spares_a_locked_conda_package_that_has_no_earlier_release(world, upgrade):
+    world.conda.add("tool", "2", day="2024-03-01")
+    old = world.spec(more='conda = ["tool"]').lock()
+    world.conda.add("tool", "3", day="2024-03-02")
+    options = {"cutoff": datetime(2024, 2, 1, tzinfo=UTC), "already_locked": old.files()}
+    new = world.spec(more='conda = ["tool>=1"]').lock(upgrade=upgrade, **options)
+    assert new.main.conda == old.main.conda
+
+
 def test_repair_replaces_only_the_pin_whose_file_is_gone(world):
     world.pypi.add("click", "8.2")
     world.pypi.add("aiohttp", "3.12")
