@@ -2,10 +2,13 @@
 
 import gzip
 import json
+from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
+from builder import pipeline
 from builder.adapters import sources_debian
 from builder.adapters.archive import Entry, Inline, arranged, tar_stream
 from builder.adapters.engine import connect
@@ -14,7 +17,10 @@ from builder.adapters.sources import Sources
 from builder.model import oci
 from builder.model.platform import Platform
 from builder.model.reference import Reference
-from builder.stages.project import Project
+from builder.model.refreshing import RefreshOptions
+from builder.stages.project import Project, Selection
+from builder.stages.refresh import trials
+from builder.stages.verify.suite import verify_image
 from tests.servers import running_registry
 from tests.stages.build.conftest import PLATFORM, Copy
 
@@ -117,6 +123,34 @@ def test_an_image_is_built_on_the_base_as_it_is(project, push_base):
     project.run("lock", "--upgrade-package", "base").ok()
     assert f"sha256:{project.lock.base.layers[-1].sha256}" == moved["layers"][-1]["digest"]
     assert project.lock.main == before.main
+
+
+@pytest.mark.slow
+def test_refresh_follows_the_tag_and_holds_a_base_that_breaks_the_image(project, push_base, monkeypatch):
+    def publish(script):
+        reference, manifest = push_base({"opt/company/bin/hello": f"#!/bin/sh\n{script}\n".encode()})
+        return reference, manifest["layers"][-1]["digest"].removeprefix("sha256:")
+
+    def only_hello(tag, target, options):
+        return verify_image(tag, target, replace(options, checks=["hello.py"]))
+
+    def refresh():
+        # So old that no pip or conda package moves.
+        options = RefreshOptions(min_age=timedelta(days=3650))
+        (report,) = pipeline.refresh(Project(project.root), Selection(), options)
+        return [hold.package for hold in report.held_back], project.lock.base.layers[-1].sha256
+
+    monkeypatch.setattr(trials, "verify_image", only_hello)
+    reference, first = publish("true")
+    project.set(base={"image": reference}, envs={}, ray={"version": ">=2.50", "extras": []})
+    project.write(
+        {"images/test-base.checks/hello.py": "def test_it(host):\n    host.check_output('hello')\n"}
+    )
+    project.run("lock").ok()
+    publish("false")
+    assert refresh() == (["Debian"], first)
+    _, mended = publish("echo mended")
+    assert refresh() == ([], mended)
 
 
 @pytest.mark.skipif(not sources_debian.host_is_debian(), reason="it borrows this machine's Debian keyring")

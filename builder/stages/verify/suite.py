@@ -23,6 +23,7 @@ from builder.errors import InputError, SurroundingsError
 from builder.model.checks import ImageReport, Status, VerifyOptions
 from builder.model.platform import Platform
 from builder.model.target import Target
+from builder.progress import log
 from builder.stages.verify.deadline import Hang
 from builder.stages.verify.diagnosis import read_logs
 from builder.stages.verify.plugin import Checks
@@ -46,6 +47,8 @@ def verify_image(reference: str, target: Target | None, options: VerifyOptions) 
         results = list(checks.results.values())
         failed = any(result.status is Status.FAILED for result in results)
         logs = _keep_logs(testbed, options.logs, name) if failed and testbed.nodes else None
+    if failed and platform is not engine.platform:
+        log.warning("%s ran under emulation, where Ray's own time limits may fail a sound image", name)
     image = testbed.image
     return ImageReport(name, reference, platform, image.main.python_version, image.ray, results, logs)
 
@@ -118,9 +121,9 @@ def _keep_logs(testbed: Testbed, parent: Path, name: str) -> Path:
     write_file(folder / ".gitignore", "*\n")
     with suppress(Hang), testbed.deadline.limit(60):
         for node in testbed.nodes:
-            for log, text in read_logs(node.pod).items():
+            for file, text in read_logs(node.pod).items():
                 write_file(
-                    folder / node.pod.name / _file_name(log), redact(text).replace(testbed.token, "***")
+                    folder / node.pod.name / _file_name(file), redact(text).replace(testbed.token, "***")
                 )
     return folder
 
