@@ -1,0 +1,4 @@
+dependencies:
+  - pyyaml
+variables:
+  POINTS: "10"
