@@ -2,7 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 PLATFORM := linux/$(if $(filter aarch64 arm64,$(shell uname -m)),arm64,amd64)
 
-.PHONY: demo test lint test-slow torch benchmark benchmark-torch ray-versions schema
+# Tests spend much of their time waiting for Ray and the engine, so three workers keep two cores busy.
+WORKERS ?= 3
+PYTEST := $(BIN)/pytest -n $(WORKERS) --dist loadgroup --no-loadscope-reorder
+
+# The tests start the CLI many times, and without bytecode each start would compile it again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo quick test lint test-slow torch benchmark benchmark-torch ray-versions schema layer-format
 
 # A mirror drops a file once it is superseded; --repair re-locks those pins alone, and names them.
 demo: .venv/ready
@@ -10,8 +17,11 @@ demo: .venv/ready
 	$(BIN)/imagebuild build ray-serve --platform $(PLATFORM)
 	$(BIN)/imagebuild verify ray-serve --platform $(PLATFORM)
 
+quick: lint
+	$(PYTEST) -m "not engine and not online and not slow"
+
 test: .venv/ready
-	$(BIN)/pytest
+	$(PYTEST)
 
 lint: .venv/ready
 	$(BIN)/ruff check .
@@ -20,7 +30,7 @@ lint: .venv/ready
 	$(BIN)/lint-imports
 
 test-slow: .venv/ready
-	$(BIN)/pytest -m slow
+	$(PYTEST) -m slow
 
 # About 4 GB of downloads and 25 GB of disk. On a GPU machine: make torch VERIFY="--require gpu"
 torch: .venv/ready
@@ -39,6 +49,9 @@ ray-versions: .venv/ready
 
 schema: .venv/ready
 	$(BIN)/python scripts/spec_reference.py
+
+layer-format: .venv/ready
+	$(BIN)/python -m tests.released.layer_format
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv

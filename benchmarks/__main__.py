@@ -14,7 +14,7 @@ from benchmarks.workload import REPOSITORY, Workload
 from builder.adapters.engine import connect
 from builder.cli.display import showing_progress
 from builder.errors import ImagebuildError
-from builder.stages.project import Project
+from builder.project import Project
 
 
 def parse_arguments() -> argparse.Namespace:

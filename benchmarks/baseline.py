@@ -20,10 +20,11 @@ from benchmarks.workload import NAME, Variant
 from builder.adapters.engine import connect
 from builder.adapters.http import tool_environment
 from builder.adapters.packages import conda_member
-from builder.adapters.sources import PYPI, Sources
+from builder.adapters.sources.addresses import Sources
 from builder.model.layering import install_order
 from builder.model.layout import prefix_of
 from builder.model.lock import LockedFile
+from builder.model.sources import PYPI
 
 _BUILDKIT = {"DOCKER_BUILDKIT": "1"}
 # An expert keeps the gigabytes below what changes often, in two layers that are pushed side by side.

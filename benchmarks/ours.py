@@ -12,8 +12,8 @@ from builder.adapters.cache import Cache
 from builder.adapters.engine import connect
 from builder.model.oci import Layer
 from builder.model.platform import Platform
+from builder.project import Project
 from builder.stages.build import records
-from builder.stages.project import Project
 
 _UNTAGGED = {"<none>:<none>"}
 _DEBIAN = ("system", "apt")

@@ -11,10 +11,10 @@ from typing import Any
 import tomlkit
 
 from benchmarks.measuring import BenchmarkError, timed
+from builder.adapters.sources.fetcher import Fetcher
 from builder.model.lock import Lock, LockedFile
 from builder.model.platform import Platform
-from builder.stages.fetch import fetch_files
-from builder.stages.project import Project
+from builder.project import Project
 
 REPOSITORY = Path(__file__).parent.parent
 IMAGEBUILD = (sys.executable, "-m", "builder")
@@ -73,5 +73,5 @@ class Workload:
         timed(*IMAGEBUILD, "lock", NAME, "--repair", cwd=project.root)
         lock = project.read_lock(NAME, Platform.of_machine())
         assert lock
-        fetch_files(project, lock.files(), definition=project.definition(NAME))
+        Fetcher(project.settings, project.definition(NAME)).fetch(lock.files())
         return Variant(project, lock)

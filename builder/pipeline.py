@@ -5,63 +5,61 @@ Each stage is imported by the function that runs it, so that a command loads onl
 
 from __future__ import annotations
 
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from builder.errors import SurroundingsError
 from builder.model.platform import Platform
 from builder.model.target import Target
 from builder.progress import log
-from builder.stages.project import Project, Selection
+from builder.project import Project, Selection
+from builder.project.staleness import require_current
 
 if TYPE_CHECKING:
-    from builder.adapters.engine import Engine
     from builder.model.building import BuildOptions, BuildReport, FetchReport, PushReport
     from builder.model.checks import ImageReport, VerifyOptions
     from builder.model.definition import Definition
     from builder.model.locking import LockOptions, LockReport
     from builder.model.manifests import Change, CheckOptions, ClientReport, Finding, PinOptions
     from builder.model.refreshing import LockDiff, RefreshOptions, RefreshReport
+    from builder.project.listing import Listed
     from builder.stages.bundle import BundleReport
+    from builder.stages.cache import CacheInfo, PruneReport
     from builder.stages.doctor import Diagnosis
-    from builder.stages.importers.importing import ImportReport
-    from builder.stages.listing import Listed
-    from builder.stages.upkeep import CacheInfo, PruneReport
+    from builder.stages.init.importers.translate import ImportReport
 
 
 def init(project: Project, name: str) -> Path:
     """Write a starter spec."""
-    from builder.stages.starter import write_starter
+    from builder.stages.init.starter import write_starter
 
     return write_starter(project, name)
 
 
 def init_from(project: Project, name: str, file: Path) -> ImportReport:
     """Write a spec translated from a requirements file, a Dockerfile, a manifest and the like."""
-    from builder.stages.importers.importing import import_file
+    from builder.stages.init.importers.translate import import_file
 
     return import_file(project, name, file)
 
 
 def init_github(project: Project) -> list[Path]:
     """Write the refresh and publish workflows."""
-    from builder.stages.workflows import write_workflows
+    from builder.stages.init.workflows import write_workflows
 
     return write_workflows(project)
 
 
 def list_images(project: Project) -> list[Listed]:
     """Each image and platform, with the state of its lock."""
-    from builder.stages.listing import list_images
+    from builder.project.listing import list_images
 
     return list_images(project)
 
 
 def lock(project: Project, selection: Selection, options: LockOptions) -> list[LockReport]:
     """Solve what changed and write the locks."""
-    from builder.stages.lock.solve import lock_image
+    from builder.stages.lock.update import lock_image
 
     return [lock_image(project, *chosen, options) for chosen in project.select(selection)]
 
@@ -78,14 +76,14 @@ def render(project: Project, selection: Selection, *, locked: bool = False) -> l
 
 def fetch(project: Project, selection: Selection) -> list[FetchReport]:
     """Download the locked files, and complete the context for a plain `docker build`."""
+    from builder.adapters.sources.fetcher import Fetcher
     from builder.model.building import FetchReport
-    from builder.stages.fetch import fetch_files
-    from builder.stages.render.context import write_context
+    from builder.stages.fetch.context import write_context
 
     reports = []
     for target in render(project, selection):
         files = target.lock.files()
-        downloaded = fetch_files(project, files, definition=target.definition)
+        downloaded = Fetcher(project.settings, target.definition, target.lock.base).fetch(files)
         write_context(target, project.cache)
         reports.append(FetchReport(target.name, target.platform, len(files), downloaded, target.build_dir))
     return reports
@@ -95,8 +93,7 @@ def build(project: Project, selection: Selection, options: BuildOptions) -> list
     """Build each image for the platforms that the engine can run."""
     from builder.stages.build.image import build_image
 
-    locked = options.locked or options.offline
-    targets = [_target(project, *chosen, locked=locked) for chosen in _runnable(project, selection)]
+    targets = _runnable_targets(project, selection, locked=options.locked or options.offline)
     return [build_image(project, target, options) for target in targets]
 
 
@@ -107,7 +104,7 @@ def verify(project: Project, selection: Selection, options: VerifyOptions) -> li
 
     if options.image and not selection.names:
         return [verify_image(options.image, None, options)]
-    targets = [_target(project, *chosen, locked=True) for chosen in _runnable(project, selection)]
+    targets = _runnable_targets(project, selection, locked=True)
     return [verify_image(options.image or loaded_tag(project, target), target, options) for target in targets]
 
 
@@ -136,7 +133,7 @@ def check(project: Project, name: str, options: CheckOptions) -> list[Finding]:
 
 def check_client(project: Project, name: str, address: str | None = None) -> ClientReport:
     """Compare this machine's Python, Ray and proxy settings with what the image needs of a client."""
-    from builder.stages.client import compare_client
+    from builder.stages.manifests.client import compare_client
 
     return compare_client(_locked_targets(project, name), address)
 
@@ -150,9 +147,9 @@ def diff(project: Project, selection: Selection, against: str = "HEAD") -> list[
 
 def refresh(project: Project, selection: Selection, options: RefreshOptions) -> list[RefreshReport]:
     """Upgrade, build and verify each image, and hold back what broke it."""
-    from builder.stages.refresh.image import refresh_image
+    from builder.stages.refresh.upgrade import refresh_image
 
-    targets = [_target(project, *chosen, locked=True) for chosen in _runnable(project, selection)]
+    targets = _runnable_targets(project, selection, locked=True)
     return [refresh_image(project, target, options) for target in targets]
 
 
@@ -180,14 +177,14 @@ def bundle_import(project: Project, file: Path, *, overwrite: bool = False) -> B
 
 def cache_info(project: Project) -> CacheInfo:
     """What the cache holds."""
-    from builder.stages.upkeep import cache_info
+    from builder.stages.cache import cache_info
 
     return cache_info(project)
 
 
 def cache_prune(project: Project, *, everything: bool = False) -> PruneReport:
     """Remove from the cache what this project does not need, or everything."""
-    from builder.stages.upkeep import prune_cache
+    from builder.stages.cache import prune_cache
 
     return prune_cache(project, everything=everything)
 
@@ -201,8 +198,6 @@ def doctor(project: Project) -> list[Diagnosis]:
 
 def _target(project: Project, definition: Definition, platform: Platform, *, locked: bool) -> Target:
     """The image with its current lock. A missing lock is made, unless `locked`; a stale one is refused."""
-    from builder.stages.lock.inputs import require_current
-
     name = definition.name
     path = project.lock_path(name, platform)
     if not path.exists() and not locked:
@@ -219,31 +214,7 @@ def _locked_targets(project: Project, name: str, platforms: Sequence[Platform] =
     return [_target(project, *each, locked=True) for each in chosen]
 
 
-def _runnable(project: Project, selection: Selection) -> list[tuple[Definition, Platform]]:
-    from builder.adapters.engine import connect
+def _runnable_targets(project: Project, selection: Selection, *, locked: bool) -> list[Target]:
+    from builder.stages.build.platforms import runnable
 
-    chosen = project.select(selection)
-    engine = connect()
-    # Asking the engine takes a second, so a recent no stands, unless it would fail the command.
-    asked = {platform for _, platform in chosen}
-    spare = not selection.platforms and engine.platform in asked
-    foreign = {platform for platform in asked if not _can_run(project, engine, platform, recall=spare)}
-    runnable = [(definition, platform) for definition, platform in chosen if platform not in foreign]
-    if foreign and (selection.platforms or not runnable):
-        raise SurroundingsError(
-            f"the engine runs {engine.platform} and cannot emulate {min(foreign)}",
-            "Use an engine of that architecture, or install QEMU emulation (Debian's qemu-user-static).",
-        )
-    for definition, platform in chosen:
-        if platform in foreign:
-            log.warning("left out %s (%s): the engine cannot run that platform", definition.name, platform)
-    return runnable
-
-
-def _can_run(project: Project, engine: Engine, platform: Platform, *, recall: bool) -> bool:
-    key = f"{engine.version}-{engine.platform.arch}-{platform.arch}"
-    if recall and time.time() < (project.cache.read_record("not-emulated", key) or 0):
-        return False
-    answer = engine.can_run(platform)
-    project.cache.write_record("not-emulated", key, 0 if answer else time.time() + 600)
-    return answer
+    return [_target(project, *chosen, locked=locked) for chosen in runnable(project, selection)]

@@ -1,6 +1,6 @@
 """How long work reports on itself.
 
-Messages go to `log`: info for what the user should read, debug for `-v`. Steps go to the display
+Messages go to `log`: info for what the user should read, debug for `-v`. Progress goes to the display
 that the CLI installs, so the Python API is silent by default.
 """
 
@@ -15,7 +15,7 @@ log = logging.getLogger("imagebuild")
 
 
 @dataclass(eq=False)
-class Step:
+class Progress:
     title: str
     total_bytes: int | None = None
     done_bytes: int = 0
@@ -29,20 +29,20 @@ class Step:
 
 
 class Display:
-    def started(self, step: Step) -> None: ...
+    def started(self, work: Progress) -> None: ...
 
-    def advanced(self, step: Step) -> None: ...
+    def advanced(self, work: Progress) -> None: ...
 
-    def ended(self, step: Step, *, failed: bool) -> None: ...
+    def ended(self, work: Progress, *, failed: bool) -> None: ...
 
 
 display = Display()
 
 
 @contextmanager
-def step(title: str, total_bytes: int | None = None) -> Iterator[Step]:
-    """One piece of long work. Steps may run in several threads at once."""
-    current = Step(title, total_bytes)
+def track(title: str, total_bytes: int | None = None) -> Iterator[Progress]:
+    """Report on one piece of long work. Several threads may do so at once."""
+    current = Progress(title, total_bytes)
     display.started(current)
     failed = True
     try:
@@ -50,14 +50,3 @@ def step(title: str, total_bytes: int | None = None) -> Iterator[Step]:
         failed = False
     finally:
         display.ended(current, failed=failed)
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
-
-
-def human_size(size: float) -> str:
-    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if size >= scale:
-            return f"{size / scale:.1f} {unit}"
-    return f"{size:.0f} B"

@@ -20,7 +20,7 @@ from builder.errors import ImagebuildError
 from builder.model.building import BuildOptions
 from builder.model.checks import ImageReport, Status, VerifyOptions
 from builder.model.incompatibilities import known_incompatibilities
-from builder.stages.project import Project, Selection
+from builder.project import Project, Selection
 
 MANUAL = Path(__file__).parents[1] / "docs/checks.md"
 HEADER = "| asked for | Ray | Python | passed | failed | skipped | known incompatibilities in force | day |"

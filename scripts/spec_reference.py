@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from builder.adapters.files import MAX_TEXT_BYTES, write_file
+from builder.formats.yaml_tree import MAX_DEPTH
 from builder.model.definition import MAX_NESTING, MAX_REQUIREMENTS
 from builder.model.spec import Spec
-from builder.stages.manifests.tree import MAX_DEPTH
-from builder.stages.starter import SCHEMA_FILE, json_schema
+from builder.stages.init.starter import SCHEMA_FILE, json_schema
 
 REPOSITORY = Path(__file__).parent.parent
 SCHEMA = Spec.model_json_schema()
@@ -18,8 +18,13 @@ INTRODUCTION = f"""\
 <!-- Made by `make schema` from builder/model/spec.py. -->
 # The spec
 
-A spec is `images/NAME.toml`; a file whose name starts with `_` is no image, and serves `extends`. \
-Paths are relative to the file that they are written in. An unknown key is an error.
+To start a spec, run:
+
+```sh
+imagebuild init NAME
+```
+
+This writes `images/NAME.toml`. A minimal spec looks like this:
 
 ```toml
 #:schema ./{SCHEMA_FILE}
@@ -29,14 +34,17 @@ python = "3.11"
 version = "2.44.1"
 ```
 
-`imagebuild init` writes the JSON Schema beside the spec. With that first line, an editor that uses Taplo \
-completes and checks the keys. [Adopting](adopting.md#files-that-a-spec-names) says what requirements \
-and environment files may hold.
+`init` also writes a JSON Schema beside the spec. The first line points to it, so that an editor that uses \
+Taplo can complete and check the keys.
+
+An unknown key is an error. Each path is relative to the file that it is written in. A file whose name \
+starts with `_` does not define an image, but other specs can build on it with `extends`. \
+[Adopting](adopting.md#files-that-a-spec-names) says what requirements and environment files may hold.
 """
 LIMITS = f"""\
 ## Limits
 
-What is past a limit is refused as soon as it is read.
+imagebuild refuses input that exceeds one of these limits as soon as it reads that input.
 
 | what | at most |
 | --- | --- |

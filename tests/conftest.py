@@ -10,11 +10,29 @@ import pytest
 from hypothesis import settings
 
 from builder.model.platform import Platform
+from builder.project import Project
+from builder.project.spec_file import load_definition
+from tests.samples import write_files
 
 REPOSITORY = Path(__file__).parent.parent
 
+_BUILD_TESTS = "tests/stages/build/"
+
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share costly fixtures go to one worker, and the longest groups start first."""
+    for item in items:
+        file, *names = item.nodeid.split("::")
+        # The build tests share tags in the engine, and one of them removes an image that the others use.
+        group = _BUILD_TESTS if file.startswith(_BUILD_TESTS) else "-".join([file, *names[:-1]])
+        item.add_marker(pytest.mark.xdist_group(group))
+    items.sort(
+        key=lambda item: (not item.nodeid.startswith(_BUILD_TESTS), not item.get_closest_marker("engine"))
+    )
 
 
 @dataclass
@@ -54,8 +72,10 @@ def imagebuild():
 @pytest.fixture(scope="session")
 def corpus():
     """Real files from public repositories, which are kept outside this one."""
-    folder = Path(os.environ.get("IMAGEBUILD_TEST_CORPUS") or REPOSITORY.parent / "shared" / "corpus")
+    named = os.environ.get("IMAGEBUILD_TEST_CORPUS")
+    folder = Path(named or REPOSITORY.parent / "shared" / "corpus")
     if not folder.is_dir():
+        assert not named, f"IMAGEBUILD_TEST_CORPUS names {named}, which is no folder"
         pytest.skip("there is no corpus; set IMAGEBUILD_TEST_CORPUS")
     return folder
 
@@ -73,5 +93,20 @@ def serve_project(tmp_path_factory):
 @pytest.fixture(scope="session")
 def serve_image(serve_project):
     """`build`'s JSON for `ray-serve`, which is built once for all tests."""
-    built = run_imagebuild(serve_project, "build", "ray-serve", "--platform", Platform.of_machine(), "--json")
+    # The first worker builds it, and the others then find it in the cache.
+    with Project().cache.exclusive("tests-serve-image"):
+        built = run_imagebuild(
+            serve_project, "build", "ray-serve", "--platform", Platform.of_machine(), "--json"
+        )
     return built.ok().json["images"][0]
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def load(spec, **files):
+        write_files(tmp_path, {"spec.toml": spec, **files})
+        return load_definition(tmp_path / "spec.toml")
+
+    return load

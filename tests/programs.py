@@ -4,9 +4,9 @@ import shutil
 
 from builder.adapters.http import ca_bundle
 from builder.adapters.packages import conda_member
+from builder.adapters.sources.fetcher import Fetcher
 from builder.model.platform import Platform
-from builder.stages.fetch import fetch_files
-from builder.stages.project import Project
+from builder.project import Project
 from tests.conftest import REPOSITORY
 from tests.servers import output_of
 
@@ -17,7 +17,7 @@ def conda_program(name, folder):
         return found
     project, micromamba = Project(REPOSITORY), folder / "micromamba"
     installer = project.read_lock("ray-serve", Platform.of_machine()).installer
-    fetch_files(project, [installer])
+    Fetcher(project.settings).fetch([installer])
     package = project.cache.files.path(installer.sha256)
     micromamba.write_bytes(conda_member(package, installer.filename, "bin/micromamba"))
     micromamba.chmod(0o755)

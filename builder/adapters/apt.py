@@ -9,12 +9,12 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from builder.adapters import process
-from builder.adapters import sources_debian as debian
 from builder.adapters.archive import Entry, Inline, tar_stream
 from builder.adapters.cache import Cache
 from builder.adapters.credentials import login_for
 from builder.adapters.files import write_file
 from builder.adapters.http import ca_bundle, tool_environment
+from builder.adapters.sources import debian
 from builder.errors import SurroundingsError
 from builder.model.lock import LockedFile
 from builder.model.platform import Platform
@@ -92,8 +92,10 @@ class Apt:
     def source_packages(self, versions: Mapping[str, str]) -> dict[str, str]:
         """The source package of each of these versions that the archives still have."""
         shown = self._run("apt-cache", "show", "--", *(f"{name}={v}" for name, v in versions.items())).stdout
-        records = [dict(re.findall(r"^(\w+): (\S+)", stanza, re.M)) for stanza in shown.split("\n\n")]
-        return {each["Package"]: each.get("Source", each["Package"]) for each in records if "Package" in each}
+        records = map(debian.deb822_fields, shown.split("\n\n"))
+        return {
+            each["package"][0]: [*each["source"], *each["package"]][0] for each in records if each["package"]
+        }
 
     def prefer(self, versions: Iterable[tuple[str, str]]) -> None:
         """Choose these versions over newer ones. A name is a package's, or `src:` and a source package's."""

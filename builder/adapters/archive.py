@@ -75,7 +75,7 @@ class Entry:
     link: str = ""
     uid: int = 0
     gid: int = 0
-    twin: Hashable = None
+    identity: Hashable = None
     """Files with the same value here have the same bytes, and are stored once."""
 
 
@@ -94,7 +94,7 @@ def parents(path: str) -> Iterator[str]:
 
 
 def arranged(entries: Iterable[Entry]) -> Iterator[Entry]:
-    """Sorted, with every parent folder, and twins as hard links. Of two at one path, the later wins."""
+    """Sorted, with every parent folder. Identical files become hard links, and the last at a path wins."""
     by_path = {entry.path: entry for entry in entries}
     for path in list(by_path):
         for parent in parents(path):
@@ -104,8 +104,8 @@ def arranged(entries: Iterable[Entry]) -> Iterator[Entry]:
     stored: dict[Hashable, str] = {}
     for path in sorted(by_path, key=lambda path: path.replace("/", "\0")):
         entry, first = by_path[path], path
-        if entry.twin is not None and entry.content.size:
-            first = stored.setdefault((entry.twin, entry.mode, entry.uid, entry.gid), path)
+        if entry.identity is not None and entry.content.size:
+            first = stored.setdefault((entry.identity, entry.mode, entry.uid, entry.gid), path)
         yield (
             entry if first == path else replace(entry, type=tarfile.LNKTYPE, link=first, content=Inline(b""))
         )
@@ -156,7 +156,7 @@ def decompressed(path: Path) -> Iterator[IO[bytes]]:
 
 
 def read_tar(path: Path, what: str) -> list[Entry]:
-    """The entries of an uncompressed tar file, which must outlive them. Hard links become twins."""
+    """The entries of an uncompressed tar file, which must outlive them. Hard links share an identity."""
     entries: dict[str, Entry] = {}
     with tarfile.open(path, "r:", encoding="utf-8") as tar:
         for member in tar:
@@ -166,7 +166,7 @@ def read_tar(path: Path, what: str) -> list[Entry]:
                 entries[name] = replace(entries[_inside(member.linkname, what)], path=name)
             elif member.isfile():
                 content = Slice(path, member.offset_data, member.size)
-                entries[name] = replace(entry, content=content, twin=content)
+                entries[name] = replace(entry, content=content, identity=content)
             elif member.issym():
                 entries[name] = symlink(name, member.linkname, member.uid, member.gid)
             elif (member.isdir() or member.isfifo()) and name != ".":

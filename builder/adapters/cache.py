@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from pathlib import Path
 from typing import Any
 
-from builder.adapters.files import write_file
+from builder.adapters.files import file_sha256, write_file
 from builder.progress import log
 
 _IN_USE = ".in-use"
@@ -41,17 +41,17 @@ class Store:
     def verify(self, sha256: str) -> bool:
         """Like `has`, but reads the file whatever its time says."""
         path = self.path(sha256)
-        with suppress(FileNotFoundError), path.open("rb") as file:
-            if hashlib.file_digest(file, "sha256").hexdigest() == path.name:
+        with suppress(FileNotFoundError):
+            if file_sha256(path) == path.name:
                 os.utime(path, (_stamp(path),) * 2)
                 return True
             log.warning("removed a damaged file from the cache: %s", path)
             path.unlink()
         return False
 
-    def adopt(self, finished: Path, sha256: str) -> Path:
-        """Move in a file from elsewhere in the cache, whose hash the caller has taken."""
-        path = self.path(sha256)
+    def adopt(self, finished: Path, sha256: str | None = None) -> Path:
+        """Move in a file from elsewhere in the cache. It is hashed, unless the caller has done that."""
+        path = self.path(sha256 or file_sha256(finished))
         self.folder.mkdir(parents=True, exist_ok=True)
         finished.chmod(0o644)
         os.utime(finished, (_stamp(path),) * 2)

@@ -13,13 +13,13 @@ from builder.errors import InputError, Origin
 from builder.model.sources import without_login
 from builder.progress import log
 
-_from_keyring: dict[str, "Login | None"] = {}
+_from_keyring: dict[str, "SourceLogin | None"] = {}
 _asking_keyring = Lock()
 _expansions: dict[str, str] = {}
 
 
 @dataclass(frozen=True)
-class Login:
+class SourceLogin:
     user: str = field(repr=False)
     password: str | None = field(repr=False)
     place: str
@@ -31,7 +31,12 @@ class Login:
 
     @property
     def header(self) -> str:
-        return "Basic " + b64encode(f"{self.user}:{self.password or ''}".encode()).decode()
+        return basic_header(self.user, self.password or "")
+
+
+def basic_header(user: str, password: str) -> str:
+    """In UTF-8, where requests and urllib3 would use Latin-1."""
+    return "Basic " + b64encode(f"{user}:{password}".encode()).decode()
 
 
 def variable_for(url: str) -> str:
@@ -40,26 +45,26 @@ def variable_for(url: str) -> str:
     return "IMAGEBUILD_LOGIN_" + re.sub(r"[^A-Z0-9.]", "__", host).replace(".", "_")
 
 
-def login_for(url: str) -> Login | None:
+def login_for(url: str) -> SourceLogin | None:
     """From the address, the environment or .netrc; or from keyring, once `ask_keyring` has found one."""
     try:
         parts = urlsplit(url)
     except ValueError:
         return None
     if parts.password is not None:
-        return Login(unquote(parts.username or ""), unquote(parts.password), "its address")
+        return SourceLogin(unquote(parts.username or ""), unquote(parts.password), "its address")
     if login := _from_keyring.get(_service(url)):
         return login
     if parts.username:
-        return Login(unquote(parts.username), None, "its address")
+        return SourceLogin(unquote(parts.username), None, "its address")
     if value := os.environ.get(variable := variable_for(url)):
         user, colon, password = value.partition(":")
-        return Login(user, password if colon else None, variable)
+        return SourceLogin(user, password if colon else None, variable)
     found = requests.utils.get_netrc_auth(url)
-    return Login(*found, ".netrc") if found else None
+    return SourceLogin(*found, ".netrc") if found else None
 
 
-def ask_keyring(url: str) -> Login | None:
+def ask_keyring(url: str) -> SourceLogin | None:
     """Only for a host that has refused a request with no password: keyring is slow, and may prompt."""
     known, service = login_for(url), _service(url)
     with _asking_keyring:
@@ -100,14 +105,14 @@ def _service(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc}"
 
 
-def _look_in_keyring(url: str, user: str | None) -> Login | None:
+def _look_in_keyring(url: str, user: str | None) -> SourceLogin | None:
     import keyring
 
     # Cloud back ends read the whole address; a stored password is under the host.
     for service in (without_login(url), urlsplit(without_login(url)).netloc):
         try:
             if found := keyring.get_credential(service, user):
-                return Login(found.username, found.password, "keyring")
+                return SourceLogin(found.username, found.password, "keyring")
         except Exception as error:  # A back end is another project's code, and may raise anything.
             log.debug("keyring failed with %s", type(error).__name__)
     return None

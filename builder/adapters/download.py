@@ -1,8 +1,10 @@
-"""Streaming one file of known hash into the cache, going on from where an earlier try stopped."""
+"""Streaming files into the cache. A download resumes where an earlier attempt stopped."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
 from typing import BinaryIO, TypeVar
@@ -11,7 +13,8 @@ import requests
 
 from builder.adapters import http
 from builder.adapters.cache import Cache, Store
-from builder.progress import Step
+from builder.errors import RefusedError
+from builder.progress import Progress, track
 
 T = TypeVar("T")
 
@@ -23,12 +26,36 @@ Get = Callable[[Mapping[str, str]], requests.Response]
 """One attempt at a streamed GET with these headers."""
 
 
-class GoneError(Exception):
+@dataclass(frozen=True)
+class Remote:
+    url: str
+    request: Get | None = None
+    """For a registry, which has its own way to log in."""
+
+    def get(self, headers: Mapping[str, str]) -> requests.Response:
+        if self.request:
+            return self.request(headers)
+        return http.send("GET", self.url, headers=headers, stream=True)
+
+    def exists(self) -> bool:
+        if not self.request:
+            return http.exists(self.url)
+        with http.retrying(self.url, lambda: self.get({})) as response:
+            return response.status_code not in (404, 410)
+
+
+@dataclass(frozen=True)
+class Download:
+    name: str
+    source: str
+    sha256: str
+    size: int
+    locate: Callable[[], Remote | None]
+    """Asked only when the download starts, since it may take a request. None if the file is not listed."""
+
+
+class _GoneError(Exception):
     """The server has no such file."""
-
-
-class WrongHashError(Exception):
-    """Carries a description of what was served."""
 
 
 class StoppedError(Exception):
@@ -38,7 +65,7 @@ class StoppedError(Exception):
 class Transfers:
     """Several transfers under one progress step. The first failure stops the rest."""
 
-    def __init__(self, progress: Step) -> None:
+    def __init__(self, progress: Progress) -> None:
         self._progress = progress
         self._stopped = Event()
 
@@ -73,47 +100,65 @@ def _partial_path(cache: Cache, sha256: str) -> Path:
     return cache.folder("partial") / sha256.removeprefix("sha256:")
 
 
-def download(
-    cache: Cache, store: Store, url: str, sha256: str, size: int, transfers: Transfers, get: Get | None = None
+def download_all(
+    cache: Cache, store: Store, title: str, downloads: Sequence[Download], if_wrong: str
+) -> tuple[int, list[Download]]:
+    """Returns the bytes received, and the files that are gone. `if_wrong` is the remedy for a wrong hash."""
+    gone: list[Download] = []
+
+    def transfer(file: Download) -> int:
+        with suppress(_GoneError), http.naming(file.source):
+            if remote := file.locate():
+                return _download(cache, store, file, remote, transfers, if_wrong)
+        gone.append(file)
+        return 0
+
+    if not downloads:
+        return 0, []
+    with cache.in_use(), track(title, sum(file.size for file in downloads)) as progress:
+        transfers = Transfers(progress)
+        # The largest go first, so that none is left running alone at the end.
+        return transfers.run(transfer, sorted(downloads, key=lambda file: -file.size)), gone
+
+
+def _download(
+    cache: Cache, store: Store, file: Download, remote: Remote, transfers: Transfers, if_wrong: str
 ) -> int:
-    """Returns the bytes received, which are none if another process was quicker."""
-    path = _partial_path(cache, sha256)
-    get = get or _plain_get(url)
+    path = _partial_path(cache, file.sha256)
     with cache.exclusive(f"download-{path.name}"):
-        if store.has(sha256):
-            transfers.advance(size)
+        if store.has(file.sha256):  # Another process was quicker.
+            transfers.advance(file.size)
             return 0
-        with path.open("a+b") as file:
-            partial = _Partial(file, size, transfers)
+        with path.open("a+b") as begun:
+            partial = _Partial(begun, file.size, transfers)
             try:
-                partial.complete(url, get)
+                partial.complete(remote)
                 if partial.hash.hexdigest() != path.name and partial.resumed:
                     # The fault may lie in the part that was there already.
                     partial.clear()
-                    partial.complete(url, get)
+                    partial.complete(remote)
             finally:
                 if not partial.length:
                     path.unlink()
         if partial.hash.hexdigest() != path.name:
             path.unlink(missing_ok=True)
             served = f"a file with SHA-256 {partial.hash.hexdigest()}"
-            raise WrongHashError(f"more than the {size} bytes expected" if partial.length > size else served)
-        store.adopt(path, sha256)
+            served = f"more than the {file.size} bytes expected" if partial.length > file.size else served
+            cause = f"{file.name} has the wrong hash: it should be {path.name},"
+            raise RefusedError(f"{cause}\nbut {file.source} served {served}", if_wrong)
+        store.adopt(path, file.sha256)
     return partial.received
 
 
-def download_unknown(cache: Cache, url: str, progress: Step) -> tuple[str, int]:
-    """Into the cache, for a file whose source gives no hash. Returns its SHA-256 and size."""
-    with cache.scratch() as folder:
+def download_unknown(cache: Cache, url: str, source: str, progress: Progress) -> tuple[str, int] | None:
+    """Download a file whose source gives no hash. Returns its SHA-256 and size, or None if it is gone."""
+    with suppress(_GoneError), http.naming(source), cache.scratch() as folder:
         with (folder / "file").open("a+b") as file:
             partial = _Partial(file, _UNKNOWN_SIZE, Transfers(progress))
-            partial.complete(url, _plain_get(url))
+            partial.complete(Remote(url))
         cache.files.adopt(folder / "file", partial.hash.hexdigest())
-    return partial.hash.hexdigest(), partial.length
-
-
-def _plain_get(url: str) -> Get:
-    return lambda headers: http.send("GET", url, headers=headers, stream=True)
+        return partial.hash.hexdigest(), partial.length
+    return None
 
 
 class _Partial:
@@ -132,8 +177,8 @@ class _Partial:
         self._transfers.advance(-self.length)
         self.hash, self.length, self.resumed = hashlib.sha256(), 0, False
 
-    def complete(self, url: str, get: Get) -> None:
-        http.retrying(url, lambda: self._attempt(get), headway=lambda: self.length)
+    def complete(self, remote: Remote) -> None:
+        http.retrying(remote.url, lambda: self._attempt(remote.get), headway=lambda: self.length)
 
     def _attempt(self, get: Get) -> None:
         if self.length >= self._size:
@@ -143,7 +188,7 @@ class _Partial:
         )
         with get(headers) as response:
             if response.status_code in (404, 410):
-                raise GoneError
+                raise _GoneError
             if response.status_code == 416:
                 self.clear()
                 raise http.TryAgainError("it refuses to resume", pause=0)

@@ -58,11 +58,6 @@ class Container:
         with engine_errors(f"copy files to {folder}"):
             self.api.put_archive(self.name, folder, archive)
 
-    def download(self, path: str) -> Iterator[bytes]:
-        """A tar archive of a file or folder."""
-        with engine_errors(f"read {path}"):
-            yield from self.api.get_archive(self.name, path, chunk_size=1 << 20)[0]
-
 
 class Output:
     """A running command: iterate over its stdout, then `finish`."""

@@ -1,6 +1,5 @@
 """Reading what users wrote, and writing so that an interruption loses nothing."""
 
-import codecs
 import hashlib
 import os
 import secrets
@@ -9,30 +8,43 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+import webencodings
+
 from builder.errors import InputError, Origin, shown
 
 MAX_TEXT_BYTES = 16_000_000
 
 
 def read_text(path: Path, named_at: Origin | None = None) -> str:
-    """UTF-8, or UTF-16 as PowerShell writes it, with line ends as `\\n`."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_TEXT_BYTES + 1)
-    except OSError as error:
-        remedy = "Correct the path; it is relative to the file that names it."
-        raise InputError(f"cannot read {shown(path)}: {error.strerror}", remedy, named_at) from None
-    if len(data) > MAX_TEXT_BYTES:
-        raise InputError("the file is larger than 16 MB", "Check that it is the right file.", Origin(path))
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if utf16 else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        origin = Origin(path, data.count(b"\n", 0, error.start) + 1)
-        raise InputError("the file is not UTF-8 text", "Save it as UTF-8.", origin) from None
+    """The file's text, with line ends as `\\n`."""
+    data = read_bytes(path, "Correct the path; it is relative to the file that names it.", named_at)
+    text, _ = decode(data, path)
     if "\0" in text:
         raise InputError("the file is not UTF-8 text: it holds NULs", "Save it as UTF-8.", Origin(path))
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_bytes(path: Path, remedy: str, named_at: Origin | None = None) -> bytes:
+    """Reads at most one byte past the limit, which `decode` then refuses."""
+    try:
+        with path.open("rb") as file:
+            return file.read(MAX_TEXT_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {shown(path)}: {error.strerror}", remedy, named_at) from None
+
+
+def decode(data: bytes, path: Path) -> tuple[str, str]:
+    """The text and its codec: UTF-8, unless a byte order mark says UTF-16, as PowerShell's files do."""
+    if len(data) > MAX_TEXT_BYTES:
+        raise InputError(
+            "the file is larger than 16 MB", "Check that it is the right file, or split it.", Origin(path)
+        )
+    try:
+        text, encoding = webencodings.decode(data, "utf-8", errors="strict")
+    except UnicodeDecodeError as error:
+        origin = Origin(path, error.object.count(b"\n", 0, error.start) + 1)
+        raise InputError("the file is not UTF-8 text", "Save it as UTF-8.", origin) from None
+    return text, encoding.codec_info.name
 
 
 def file_sha256(path: Path) -> str:

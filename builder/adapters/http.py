@@ -9,15 +9,14 @@ import ssl
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from email.utils import parsedate_to_datetime
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, TypeVar
 
 import requests
 import urllib3
 
-from builder.adapters.credentials import Login, ask_keyring, login_for, unexpanded, variable_for
+from builder.adapters.credentials import SourceLogin, ask_keyring, login_for, unexpanded, variable_for
 from builder.errors import InputError, SurroundingsError
 from builder.progress import log
 
@@ -127,7 +126,7 @@ def send(method: str, url: str, **options: Any) -> requests.Response:
     session: requests.Session = _per_thread.session
     options |= {"timeout": TIMEOUT_SECONDS, "verify": ca_bundle()}
 
-    def signed(login: Login | None) -> requests.Response:
+    def signed(login: SourceLogin | None) -> requests.Response:
         return session.request(method, url, auth=login.sign if login else None, **options)
 
     if "auth" in options:
@@ -228,8 +227,15 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _retry_after(response: requests.Response) -> float | None:
-    """The header holds seconds or a date."""
-    value = response.headers.get("Retry-After", "")
-    with suppress(ValueError):
-        return int(value) if value.isdigit() else parsedate_to_datetime(value).timestamp() - time.time()
+    with suppress(urllib3.exceptions.InvalidHeader, ValueError):
+        return urllib3.Retry().parse_retry_after(response.headers.get("Retry-After", ""))
     return None
+
+
+@contextmanager
+def naming(source: str) -> Iterator[None]:
+    """Say which source it was that refused a login."""
+    try:
+        yield
+    except LoginError as error:
+        raise SurroundingsError(f"the source {source} refuses access: {error.cause}", error.remedy) from None

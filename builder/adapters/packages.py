@@ -2,18 +2,16 @@
 
 import lzma
 import struct
-import tarfile
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
 
 from builder.adapters.archive import CHUNK, Entry, Slice, read_tar
 from builder.errors import RefusedError
 
-_MERGED = ("bin", "sbin", "lib", "lib64")
+MERGED_FOLDERS = ("bin", "sbin", "lib", "lib64")
 
 
 def deb_entries(deb: Path, name: str, spool: Path) -> list[Entry]:
@@ -29,28 +27,20 @@ def deb_entries(deb: Path, name: str, spool: Path) -> list[Entry]:
         for chunk in Slice(deb, file.tell(), int(header[48:58])).chunks():
             out.write(unpacker.decompress(chunk))
     return [
-        replace(entry, path=f"usr/{entry.path}") if entry.path.partition("/")[0] in _MERGED else entry
+        replace(entry, path=f"usr/{entry.path}") if entry.path.partition("/")[0] in MERGED_FOLDERS else entry
         for entry in read_tar(spool, name)
-        if entry.path not in _MERGED
+        if entry.path not in MERGED_FOLDERS
     ]
 
 
 def conda_member(package: Path, name: str, member: str) -> bytes:
-    def find(stream: IO[bytes]) -> bytes:
-        with tarfile.open(fileobj=stream, mode="r|*") as tar:
-            for found in tar:
-                if found.name == member and (file := tar.extractfile(found)):
-                    return file.read()
-        raise RefusedError(f"{name} has no {member}", "Run imagebuild lock --upgrade.")
+    from conda_package_streaming.package_streaming import stream_conda_component
 
-    if not name.endswith(".conda"):
-        with package.open("rb") as file:
-            return find(file)
-    import zstandard
-
-    with ZipFile(package) as outer:
-        inner = next(entry for entry in outer.namelist() if entry.startswith("pkg-"))
-        return find(zstandard.ZstdDecompressor().stream_reader(outer.open(inner)))
+    with package.open("rb") as packed:
+        for tar, found in stream_conda_component(name, packed):
+            if found.name == member and (file := tar.extractfile(found)):
+                return bytes(file.read())
+    raise RefusedError(f"{name} has no {member}", "Run imagebuild lock --upgrade.")
 
 
 @dataclass(frozen=True, slots=True)

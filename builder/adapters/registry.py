@@ -13,6 +13,7 @@ from urllib.parse import urljoin, urlsplit
 import requests
 
 from builder.adapters import http
+from builder.adapters.download import Remote
 from builder.adapters.registry_auth import Authorization, is_loopback, send
 from builder.errors import RefusedError, SurroundingsError
 from builder.model import oci
@@ -50,27 +51,20 @@ class Repository:
         self._origin = _origin(reference.registry)
         self._base = f"{self._origin}/v2/{reference.repository}"
 
-    def blob_url(self, digest: str) -> str:
-        return f"{self._base}/blobs/{digest}"
-
-    def manifest_url(self, tag_or_digest: str) -> str:
-        return f"{self._base}/manifests/{tag_or_digest}"
-
     def has_blob(self, digest: str) -> bool:
-        return self._request("HEAD", self.blob_url(digest)).ok
+        return self._request("HEAD", self.blob(digest).url).ok
 
-    def open_blob(self, digest: str, headers: Mapping[str, str]) -> requests.Response:
-        """One attempt at a streamed download."""
-        return self._send("GET", self.blob_url(digest), headers=headers, stream=True)
+    def blob(self, digest: str) -> Remote:
+        return self._remote(f"{self._base}/blobs/{digest}", {})
+
+    def manifest(self, tag_or_digest: str) -> Remote:
+        return self._remote(f"{self._base}/manifests/{tag_or_digest}", _ACCEPT)
 
     def read_blob(self, digest: str) -> bytes | None:
-        return self._read(self.blob_url(digest), digest)
+        return self._read(self.blob(digest).url, digest)
 
     def read_manifest(self, tag_or_digest: str) -> bytes | None:
-        return self._read(self.manifest_url(tag_or_digest), tag_or_digest, headers=_ACCEPT)
-
-    def open_manifest(self, digest: str, headers: Mapping[str, str]) -> requests.Response:
-        return self._send("GET", self.manifest_url(digest), headers={**headers, **_ACCEPT}, stream=True)
+        return self._read(self.manifest(tag_or_digest).url, tag_or_digest, headers=_ACCEPT)
 
     def read_image(self, reference: Reference, platform: Platform) -> PlatformImage | None:
         """None if there is none for that platform. A malformed one raises what reading its JSON does."""
@@ -106,12 +100,15 @@ class Repository:
         http.retrying(self._base, attempt)
 
     def put_manifest(self, tag_or_digest: str, document: bytes, media_type: str) -> None:
-        url = self.manifest_url(tag_or_digest)
+        url = self.manifest(tag_or_digest).url
         response = self._request("PUT", url, data=document, headers={"Content-Type": media_type})
         stored = self._expect(response, "take the manifest").headers.get("Docker-Content-Digest")
         if stored not in (None, oci.digest_of(document)):
             cause = f"{self._reference.registry} rewrote the manifest, which changed its digest to {stored}"
             raise SurroundingsError(cause, "Use a registry that stores OCI manifests as they are.")
+
+    def _remote(self, url: str, accept: Mapping[str, str]) -> Remote:
+        return Remote(url, lambda headers: self._send("GET", url, headers={**headers, **accept}, stream=True))
 
     def _read(self, url: str, name: str, **options: Any) -> bytes | None:
         response = self._request("GET", url, **options)

@@ -1,9 +1,9 @@
 """Answering a registry's challenge: with the login itself, or with a token got for it."""
 
-import base64
 import ipaddress
 import re
 from contextlib import suppress
+from dataclasses import dataclass, field
 from threading import Lock
 from typing import Any
 from urllib.parse import urlsplit
@@ -11,9 +11,37 @@ from urllib.parse import urlsplit
 import requests
 
 from builder.adapters import http
-from builder.adapters.logins import Login, find_login
+from builder.adapters.credentials import basic_header
 from builder.errors import SurroundingsError
 from builder.model.reference import Reference
+
+
+@dataclass(frozen=True)
+class RegistryLogin:
+    user: str | None
+    """None if the secret is a refresh token."""
+    secret: str = field(repr=False)
+
+
+def find_login(registry: str) -> RegistryLogin | None:
+    """The login that `docker login` left in Docker's config file or with a credential helper."""
+    # Imported late: a registry that asks for no login never pays for the SDK.
+    from docker.auth import load_config
+    from docker.credentials import StoreError
+    from docker.errors import DockerException
+
+    try:
+        entry = load_config().resolve_authconfig(registry) or {}
+    except (DockerException, StoreError, ValueError, KeyError, AttributeError) as error:
+        # The error's own text may quote what the helper printed, which may be the secret.
+        absent = "not installed" in str(error)
+        reason = "its credential helper is not on PATH" if absent else "its entry or its helper is broken"
+        remedy = f"Check Docker's config.json, then run docker login {registry}"
+        raise SurroundingsError(f"cannot read Docker's login for {registry}: {reason}", remedy) from None
+    found = {key.lower(): value for key, value in entry.items()}
+    if token := found.get("identitytoken"):
+        return RegistryLogin(None, token)
+    return RegistryLogin(found["username"], found["password"]) if found.get("password") else None
 
 
 def is_loopback(url: str) -> bool:
@@ -42,7 +70,7 @@ class Authorization:
     def __init__(self, reference: Reference, actions: str) -> None:
         self.header: str | None = None
         self._reference, self._actions = reference, actions
-        self._login: Login | None = None
+        self._login: RegistryLogin | None = None
         self._lock = Lock()
 
     def renew(self, refused: str | None, challenge: str) -> None:
@@ -70,9 +98,7 @@ class Authorization:
         )
 
     def _basic(self) -> str | None:
-        if not self._login:
-            return None
-        return "Basic " + base64.b64encode(f"{self._login.user}:{self._login.secret}".encode()).decode()
+        return basic_header(str(self._login.user), self._login.secret) if self._login else None
 
     def _token(self, challenge: dict[str, str]) -> str:
         realm = challenge.get("realm", "")

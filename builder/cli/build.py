@@ -5,7 +5,7 @@ import typer
 
 from builder.cli.output import All, Json, Names, Platforms, Verbose, command, print_json, selection
 from builder.model.building import BuildOptions, BuildReport, Compression
-from builder.progress import human_size
+from builder.model.wording import human_size
 
 Locked = Annotated[bool, typer.Option("--locked", help="Refuse a missing lock instead of making one.")]
 
@@ -19,7 +19,7 @@ def build(
     offline: Annotated[
         bool, typer.Option("--offline", help="Download nothing; fetch must have run.")
     ] = False,
-    no_cache: Annotated[bool, typer.Option("--no-cache", help="Build every stage again.")] = False,
+    no_cache: Annotated[bool, typer.Option("--no-cache", help="Build every step again.")] = False,
     no_load: Annotated[bool, typer.Option("--no-load", help="Seal the image without loading it.")] = False,
     cache_from: Annotated[
         str | None, typer.Option(metavar="REF", help="Take unchanged layers from a pushed image.")
@@ -36,7 +36,7 @@ def build(
 ) -> None:
     """Build with no network, and load imagebuild/NAME:latest.
 
-    Only the stages whose inputs changed are built; -v says why each one was.
+    Only the steps whose inputs changed are built; -v says why each one was.
 
     \b
     Example:

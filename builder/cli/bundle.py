@@ -5,7 +5,7 @@ import typer
 
 from builder.cli.output import All, Json, Names, Platforms, Verbose, command, print_json, selection
 from builder.errors import shown
-from builder.progress import human_size
+from builder.model.wording import human_size
 
 if TYPE_CHECKING:
     from builder.stages.bundle import BundleReport

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from builder.cli.output import Json, Verbose, command, print_json, print_table
-from builder.progress import human_size
+from builder.model.wording import human_size
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
 
@@ -60,5 +60,5 @@ def prune(
     if as_json:
         print_json(files=report.files, bytes_freed=report.bytes_freed, engine_images=report.engine_images)
         return
-    images = f", and {report.engine_images} stage images from the engine" if report.engine_images else ""
+    images = f", and {report.engine_images} step images from the engine" if report.engine_images else ""
     print(f"Removed {report.files} files ({human_size(report.bytes_freed)}){images}")

@@ -25,7 +25,7 @@ def diff(
       imagebuild diff ray-serve --against origin/main --markdown
     """
     from builder import pipeline
-    from builder.stages.refresh.report import diff_markdown, diff_text
+    from builder.stages.diff.report import diff_markdown, diff_text
 
     with command(context, as_json, verbose) as project:
         if markdown and as_json:

@@ -10,56 +10,58 @@ from threading import Lock
 from typing import TYPE_CHECKING
 
 from builder import progress
-from builder.progress import Display, Step, human_size, log
+from builder.model.wording import human_size
+from builder.progress import Display, Progress, log
 
 if TYPE_CHECKING:
-    from rich.progress import Progress, TaskID
+    import rich.progress
 
 _SECONDS_BETWEEN_LINES = 10
 
 
-def _amount(step: Step) -> str:
-    if not step.total_bytes:
+def _amount(work: Progress) -> str:
+    if not work.total_bytes:
         return ""
-    text = f"{human_size(step.done_bytes)} of {human_size(step.total_bytes)}"
-    if 0 < step.done_bytes < step.total_bytes:
-        left = (time.monotonic() - step.started) * (step.total_bytes / step.done_bytes - 1)
+    text = f"{human_size(work.done_bytes)} of {human_size(work.total_bytes)}"
+    if 0 < work.done_bytes < work.total_bytes:
+        left = (time.monotonic() - work.started) * (work.total_bytes / work.done_bytes - 1)
         text += f", {left:.0f} s left"
     return text
 
 
 class Lines(Display):
     def __init__(self) -> None:
-        self._last_line: dict[Step, float] = {}
+        self._last_line: dict[Progress, float] = {}
 
     def write(self, line: str) -> None:
         sys.stderr.write(f"{line}\n")
 
-    def started(self, step: Step) -> None:
-        self.write(f"{step.title} ...")
+    def started(self, work: Progress) -> None:
+        self.write(f"{work.title} ...")
 
-    def advanced(self, step: Step) -> None:
-        if time.monotonic() - self._last_line.get(step, step.started) > _SECONDS_BETWEEN_LINES:
-            self._last_line[step] = time.monotonic()
-            self.write(f"{step.title}: {_amount(step)}")
+    def advanced(self, work: Progress) -> None:
+        if time.monotonic() - self._last_line.get(work, work.started) > _SECONDS_BETWEEN_LINES:
+            self._last_line[work] = time.monotonic()
+            self.write(f"{work.title}: {_amount(work)}")
 
-    def ended(self, step: Step, *, failed: bool) -> None:
+    def ended(self, work: Progress, *, failed: bool) -> None:
         if not failed:
-            size = f"{human_size(step.total_bytes)} in " if step.total_bytes else ""
-            self.write(f"{step.title}: {size}{time.monotonic() - step.started:.1f} s")
+            size = f"{human_size(work.total_bytes)} in " if work.total_bytes else ""
+            self.write(f"{work.title}: {size}{time.monotonic() - work.started:.1f} s")
 
 
 class Bars(Lines):
     def __init__(self) -> None:
         super().__init__()
         self._lock = Lock()
-        self._tasks: dict[Step, TaskID] = {}
-        self._bars: Progress | None = None
+        self._tasks: dict[Progress, rich.progress.TaskID] = {}
+        self._bars: rich.progress.Progress | None = None
 
-    def started(self, step: Step) -> None:
+    def started(self, work: Progress) -> None:
         # Imported late: a command with nothing to do never pays for it.
         from rich.console import Console
-        from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+        from rich.progress import BarColumn, SpinnerColumn, TextColumn, TimeElapsedColumn
+        from rich.progress import Progress as LiveBars
 
         with self._lock:
             if not self._bars:
@@ -67,23 +69,23 @@ class Bars(Lines):
                     TextColumn(f"{{task.{f}}}", markup=False) for f in ("description", "fields[amount]")
                 )
                 columns = SpinnerColumn(), title, BarColumn(20), TimeElapsedColumn(), amount
-                self._bars = Progress(*columns, console=Console(stderr=True), transient=True)
+                self._bars = LiveBars(*columns, console=Console(stderr=True), transient=True)
                 self._bars.start()
-            self._tasks[step] = self._bars.add_task(step.title, total=step.total_bytes, amount="")
+            self._tasks[work] = self._bars.add_task(work.title, total=work.total_bytes, amount="")
 
-    def advanced(self, step: Step) -> None:
+    def advanced(self, work: Progress) -> None:
         with self._lock:
-            if self._bars and step in self._tasks:
-                self._bars.update(self._tasks[step], completed=step.done_bytes, amount=_amount(step))
+            if self._bars and work in self._tasks:
+                self._bars.update(self._tasks[work], completed=work.done_bytes, amount=_amount(work))
 
-    def ended(self, step: Step, *, failed: bool) -> None:
+    def ended(self, work: Progress, *, failed: bool) -> None:
         with self._lock:
             assert self._bars
-            self._bars.remove_task(self._tasks.pop(step))
+            self._bars.remove_task(self._tasks.pop(work))
             if not self._tasks:
                 self._bars.stop()
                 self._bars = None
-        super().ended(step, failed=failed)
+        super().ended(work, failed=failed)
 
 
 class _Messages(logging.Handler):

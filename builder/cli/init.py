@@ -7,8 +7,8 @@ from builder.cli.output import Json, Verbose, command, print_json
 from builder.errors import InputError, shown
 
 if TYPE_CHECKING:
-    from builder.stages.importers.draft import Remark
-    from builder.stages.importers.importing import ImportReport
+    from builder.stages.init.importers.draft import Remark
+    from builder.stages.init.importers.translate import ImportReport
 
 
 def init(

@@ -6,7 +6,7 @@ import typer
 from builder.cli.output import All, Json, Names, Platforms, Verbose, command, print_json, selection
 from builder.errors import InputError, shown
 from builder.model.locking import LockOptions, LockReport, Resolver
-from builder.progress import human_size
+from builder.model.wording import human_size
 
 
 def lock(

@@ -15,7 +15,7 @@ from builder.errors import ImagebuildError, InputError, SurroundingsError
 from builder.model.platform import Platform
 
 if TYPE_CHECKING:
-    from builder.stages.project import Project, Selection
+    from builder.project import Project, Selection
 
 Names = Annotated[
     list[str] | None,
@@ -28,7 +28,7 @@ Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Say more about e
 
 
 def selection(names: list[str] | None, all_images: bool, platforms: list[Platform] | None) -> "Selection":
-    from builder.stages.project import Selection
+    from builder.project import Selection
 
     return Selection(names or (), all_images, platforms or ())
 
@@ -37,7 +37,7 @@ def selection(names: list[str] | None, all_images: bool, platforms: list[Platfor
 def command(context: typer.Context, as_json: bool, verbose: bool) -> Iterator["Project"]:
     """Wrap a command's work, with progress on stderr. Print its result after the block."""
     from builder.cli.display import showing_progress
-    from builder.stages.project import Project
+    from builder.project import Project
 
     try:
         with showing_progress(verbose):

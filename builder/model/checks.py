@@ -1,5 +1,6 @@
 """What `verify` takes and reports."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -72,4 +73,9 @@ class ImageReport:
 
     @property
     def tally(self) -> str:
-        return ", ".join(f"{self.count(status)} {status}" for status in Status if self.count(status))
+        return tally(self.checks)
+
+
+def tally(checks: Sequence[CheckResult]) -> str:
+    counts = Counter(check.status for check in checks)
+    return ", ".join(f"{counts[status]} {status}" for status in Status if counts[status])

@@ -16,7 +16,7 @@ MAX_NESTING = 32
 
 
 @dataclass(frozen=True)
-class Wanted:
+class Located:
     """A pip requirement, a conda match spec, a Debian package or an index's address.
 
     A pip requirement is always PEP 508 with a name: a local wheel is `name @ file:///absolute/path`.
@@ -49,11 +49,11 @@ class LocalPackage:
 class EnvRequest:
     """What the user asked for in one environment. Ray, torch and Python come from the spec."""
 
-    pip: list[Wanted] = field(default_factory=list)
-    constraints: list[Wanted] = field(default_factory=list)
-    conda: list[Wanted] = field(default_factory=list)
+    pip: list[Located] = field(default_factory=list)
+    constraints: list[Located] = field(default_factory=list)
+    conda: list[Located] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)
-    indexes: list[Wanted] = field(default_factory=list)
+    indexes: list[Located] = field(default_factory=list)
     """The addresses of `--index-url` and `--extra-index-url`, in order."""
     folders: list[LocalPackage] = field(default_factory=list)
     """Their dependencies are among `pip`, and they themselves are not."""
@@ -77,9 +77,9 @@ class Definition:
         return sorted(set(self.spec.platforms)) or [Platform.of_machine()]
 
     @property
-    def apt(self) -> list[Wanted]:
+    def apt(self) -> list[Located]:
         packages = enumerate(self.spec.packages.apt)
-        return [Wanted(text, self.origin("packages", "apt", index)) for index, text in packages]
+        return [Located(text, self.origin("packages", "apt", index)) for index, text in packages]
 
     def origin(self, *keys: str | int) -> Origin:
         """Where a key was written, or else the nearest table around it."""

@@ -66,19 +66,10 @@ def known_incompatibilities() -> tuple[Incompatibility, ...]:
 
 
 def _incompatibility(id: str, row: dict[str, Any]) -> Incompatibility:
-    return Incompatibility(
-        id=id,
-        ray=SpecifierSet(row["ray"]),
-        python=SpecifierSet(row.get("python", "")),
-        package=row["package"],
-        bad=SpecifierSet(row["bad"]) if "bad" in row else None,
-        good=SpecifierSet(row.get("good", "")),
-        symptom=row["symptom"],
-        source=row["source"],
-        reproduction=Reproduction(**row["reproduction"]),
-        missing=row.get("missing", False),
-        extra=row.get("extra"),
-    )
+    row |= {key: SpecifierSet(row.get(key, "")) for key in ("ray", "python", "good")}
+    row["bad"] = SpecifierSet(row["bad"]) if "bad" in row else None
+    row["reproduction"] = Reproduction(**row["reproduction"])
+    return Incompatibility(id, **row)
 
 
 def _within(version: str, versions: SpecifierSet) -> bool:

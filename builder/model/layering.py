@@ -30,7 +30,6 @@ class Tier(IntEnum):
     RAY = auto()
     APT = auto()
     SMALL = auto()
-    APP = auto()
 
 
 @dataclass(frozen=True, order=True)

@@ -3,8 +3,10 @@
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from datetime import date
-from typing import Annotated, Literal
+from enum import StrEnum
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -115,6 +117,34 @@ class LockedBase(Record):
         return "NVIDIA_VISIBLE_DEVICES" in self.variables
 
 
+class PartKind(StrEnum):
+    DEBIAN = "debian"
+    CONDA_PROGRAM = "conda program"
+    INSTALLER = "installer"
+    BASE = "base"
+    CONDA = "conda"
+    PIP = "pip"
+    SDIST_BUILD = "build of"
+
+
+@dataclass(frozen=True)
+class Part:
+    """One list of pins in a lock. As text it is the name that reports give it, such as "main pip"."""
+
+    kind: PartKind
+    env: str | None = None
+    sdist: str | None = None
+    """The package that these pins are the build requirements of."""
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, (self.env, self.kind, self.sdist)))
+
+
+class PinKey(NamedTuple):
+    part: Part
+    name: str
+
+
 class Lock(Record):
     format: int = FORMAT
     platform: Platform
@@ -156,18 +186,17 @@ class Lock(Record):
             found += env.files()
         return list({file.sha256: file for file in found}.values())
 
-    def pins(self) -> dict[tuple[str, str], LockedFile]:
-        """By the part that holds them and their name."""
-        parts: dict[str, Sequence[LockedFile]] = {
-            "debian": self.debian.packages,
-            "conda program": self.conda,
-            "installer": [self.installer],
-            "base": [self.base.manifest] if self.base else [],
+    def pins(self) -> dict[PinKey, LockedFile]:
+        parts: dict[Part, Sequence[LockedFile]] = {
+            Part(PartKind.DEBIAN): self.debian.packages,
+            Part(PartKind.CONDA_PROGRAM): self.conda,
+            Part(PartKind.INSTALLER): [self.installer],
+            Part(PartKind.BASE): [self.base.manifest] if self.base else [],
         }
         for name, env in self.all_envs.items():
-            parts |= {f"{name} conda": env.conda, f"{name} pip": env.pip}
-            parts |= {f"{name} build of {package.name}": package.build_requires for package in env.pip}
-        return {(part, pin.name): pin for part, pins in parts.items() for pin in pins}
+            parts |= {Part(PartKind.CONDA, name): env.conda, Part(PartKind.PIP, name): env.pip}
+            parts |= {Part(PartKind.SDIST_BUILD, name, pin.name): pin.build_requires for pin in env.pip}
+        return {PinKey(part, pin.name): pin for part, pins in parts.items() for pin in pins}
 
     def to_json(self) -> str:
         """One package on each line, so that a diff has one line for each change."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,8 +14,8 @@ CONFIG_TYPE = "application/vnd.oci.image.config.v1+json"
 LAYOUT_MARKER = b'{"imageLayoutVersion":"1.0.0"}'
 LAYER_TYPE = "application/vnd.oci.image.layer.v1.tar+{}"
 
-# A pushed image says which stage made each layer, so that `--cache-from` can take them back.
-_NAME, _STAGE, _KEY = (f"dev.imagebuild.{word}" for word in ("layer", "stage", "key"))
+# A pushed image says which step made each layer, so that `--cache-from` can take them back.
+_NAME, _STEP, _KEY = (f"dev.imagebuild.{word}" for word in ("layer", "stage", "key"))
 
 
 def digest_of(data: bytes) -> str:
@@ -28,9 +29,9 @@ def canonical_json(value: object) -> bytes:
 @dataclass(frozen=True)
 class Layer:
     name: str
-    stage: str
+    step: str
     key: str
-    """The hash of all that its stage was built from."""
+    """The hash of all that its step was built from."""
     diff_id: str
     digest: str
     size: int
@@ -42,7 +43,7 @@ class Layer:
             "mediaType": LAYER_TYPE.format(self.compression).rstrip("+"),
             "digest": self.digest,
             "size": self.size,
-            "annotations": {_NAME: self.name, _STAGE: self.stage, _KEY: self.key},
+            "annotations": {_NAME: self.name, _STEP: self.step, _KEY: self.key},
         }
 
 
@@ -51,7 +52,7 @@ def layers_of(manifest: dict[str, Any], config: dict[str, Any]) -> list[Layer]:
     return [
         Layer(
             notes[_NAME],
-            notes[_STAGE],
+            notes[_STEP],
             notes[_KEY],
             diff_id,
             layer["digest"],
@@ -101,3 +102,11 @@ class Image:
 
 def index_of(descriptors: list[dict[str, Any]]) -> bytes:
     return canonical_json({"schemaVersion": 2, "mediaType": INDEX_TYPE, "manifests": descriptors})
+
+
+def top_document(images: Sequence[Image]) -> tuple[bytes, str]:
+    """What a name points at: the one image's manifest, or an index of several."""
+    if len(images) == 1:
+        return images[0].manifest, MANIFEST_TYPE
+    ordered = sorted(images, key=lambda image: image.platform)
+    return index_of([image.descriptor() for image in ordered]), INDEX_TYPE

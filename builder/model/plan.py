@@ -1,4 +1,4 @@
-"""An image as stages, each with a key made from its own inputs, and the layers that they give."""
+"""An image as steps, each with a key made from its own inputs, and the layers that they give."""
 
 import hashlib
 from collections.abc import Mapping
@@ -11,10 +11,10 @@ from builder.model.lock import LockedBase, LockedFile
 from builder.model.oci import canonical_json
 from builder.model.platform import Platform
 
-# Raise this when the same inputs would be sealed into other bytes: it retires every cached stage.
+# Raise this when the same inputs would be sealed into other bytes: it retires every cached step.
 SEAL_VERSION = "1"
 
-# Where a stage finds its files while it runs.
+# Where a step finds its files while it runs.
 WORK = "/.imagebuild"
 
 
@@ -40,12 +40,12 @@ def _sha256(value: Input) -> str:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Stage:
+class Step:
     name: str
     files: Mapping[str, Input] = field(default_factory=dict)
     command: tuple[str, ...] = ()
-    below: tuple["Stage", ...] = ()
-    """The stages whose results it is built from."""
+    below: tuple["Step", ...] = ()
+    """The steps whose results it is built from."""
 
     def facts(self) -> Mapping[str, object]:
         """Whatever else decides the result."""
@@ -58,7 +58,8 @@ class Stage:
         return (
             {name: _sha256(canonical_json(value)) for name, value in facts.items()}
             | {name: _sha256(value) for name, value in self.files.items()}
-            | {f"the stage {stage.name}": stage.key for stage in self.below}
+            # These names are hashed into every digest, so their wording cannot change.
+            | {f"the stage {step.name}": step.key for step in self.below}
         )
 
     @cached_property
@@ -71,12 +72,12 @@ class Stage:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Bootstrap(Stage):
+class Bootstrap(Step):
     """Debian's essential packages, merely unpacked: enough to run dpkg and micromamba."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class BaseImage(Stage):
+class BaseImage(Step):
     """Another image's layers, as they are."""
 
     image: LockedBase
@@ -87,7 +88,7 @@ class BaseImage(Stage):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Script(Stage):
+class Script(Step):
     """A command, whose changes to the files below it are the layer."""
 
     workdir: str = "/"
@@ -99,7 +100,7 @@ class Script(Stage):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Conda(Stage):
+class Conda(Step):
     """Every conda prefix. Its files are dealt out to several layers."""
 
     layers: Mapping[str, Mapping[str, str]]
@@ -110,7 +111,7 @@ class Conda(Stage):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Sdist(Stage):
+class Sdist(Step):
     """Gives a wheel, and no layer."""
 
 
@@ -121,7 +122,7 @@ class Wheel:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Wheels(Stage):
+class Wheels(Step):
     """One layer of pip packages, for every env that has them."""
 
     wheels: tuple[Wheel, ...]
@@ -135,7 +136,7 @@ class Wheels(Stage):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Files(Stage):
+class Files(Step):
     """Its `files`, as they are, at their paths below the root."""
 
 
@@ -151,16 +152,16 @@ class AppFile:
 
 
 @dataclass(frozen=True)
-class Copy:
+class CopiedFolder:
     folder: str
     files: tuple[AppFile, ...]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class App(Stage):
+class App(Step):
     """The user's files, owned by the `ray` user."""
 
-    copies: tuple[Copy, ...]
+    copies: tuple[CopiedFolder, ...]
 
     def facts(self) -> Mapping[str, object]:
         return {"the folders": [copy.folder for copy in self.copies]} | {
@@ -173,17 +174,25 @@ class App(Stage):
 @dataclass(frozen=True)
 class Plan:
     platform: Platform
-    layers: Mapping[str, Stage]
-    """Lowest first, by name, each with the stage that gives it."""
+    layers: Mapping[str, Step]
+    """Lowest first, by name, each with the step that gives it."""
     config: Mapping[str, Any]
     """The OCI configuration's `config` object."""
 
     @cached_property
-    def stages(self) -> list[Stage]:
+    def steps(self) -> list[Step]:
         """Those that give the image's layers."""
         return list(dict.fromkeys(self.layers.values()))
 
     @cached_property
+    def all_steps(self) -> list[Step]:
+        """Also those that give no layer, but that others are built from."""
+        found = list(self.steps)
+        for step in found:
+            found += [below for below in step.below if below not in found]
+        return found
+
+    @cached_property
     def key(self) -> str:
-        keys = [(name, stage.key) for name, stage in self.layers.items()]
+        keys = [(name, step.key) for name, step in self.layers.items()]
         return _sha256(canonical_json([self.platform, keys, self.config]))

@@ -44,3 +44,6 @@ class Platform(StrEnum):
     @property
     def folder(self) -> str:
         return f"linux-{self.arch}"
+
+
+GLIBC = {"bookworm": "2.36", "trixie": "2.41"}

@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from builder.errors import InputError, Origin
-from builder.model.definition import Definition, Wanted
+from builder.model.definition import Definition, Located
 
 PYPI, CONDA_FORGE = "pypi", "conda-forge"
 TORCH_PREFIX = "pytorch-"
@@ -47,7 +47,7 @@ def pip_sources(definition: Definition) -> list[Source]:
     return list(found.values())
 
 
-def torch_source(index: Wanted) -> str | None:
+def torch_source(index: Located) -> str | None:
     """Its name, if the address is that of one of PyTorch's builds."""
     build = _TORCH_INDEX.fullmatch(index.text)
     return TORCH_PREFIX + build[1] if build else None

@@ -14,7 +14,7 @@ trees = st.dictionaries(st.lists(names, max_size=3).map(lambda parts: "/".join([
 
 @given(trees, st.randoms())
 def test_the_order_of_entries_does_not_reach_the_archive(tree, random):
-    entries = [Entry(path, Inline(data), twin=data) for path, data in tree.items()]
+    entries = [Entry(path, Inline(data), identity=data) for path, data in tree.items()]
     packed = b"".join(tar_stream(arranged(entries)))
     random.shuffle(entries)
     assert b"".join(tar_stream(arranged(entries))) == packed

@@ -14,7 +14,8 @@ from tests.surroundings import own_home  # noqa: F401
 def pauses(monkeypatch):
     taken = []
     monkeypatch.setattr(http, "FIRST_PAUSE_SECONDS", 1)
-    monkeypatch.setattr(http, "time", SimpleNamespace(sleep=taken.append, time=lambda: 0))
+    monkeypatch.setattr(http, "time", SimpleNamespace(sleep=taken.append))
+    monkeypatch.setattr("urllib3.util.retry.time", SimpleNamespace(time=lambda: 0))
     return taken
 
 

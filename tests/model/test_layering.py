@@ -7,8 +7,8 @@ from builder.model.layering import LARGE_BYTES, MAX_LAYERS, install_order
 from builder.model.lock import CondaPackage, LockedEnv, PipPackage
 from builder.model.platform import Platform
 from builder.model.target import Target
-from builder.stages.project import Project
-from builder.stages.render.plan import plan_image
+from builder.project import Project
+from builder.stages.plan.steps import plan_image
 from tests.conftest import REPOSITORY
 
 PROJECT = Project(REPOSITORY)

@@ -20,13 +20,13 @@ from builder.adapters.archive import Entry, Inline, folder, symlink
 from builder.adapters.cache import Cache
 from builder.model.building import Compression
 from builder.model.lock import LockedFile
-from builder.model.plan import SEAL_VERSION, App, AppFile, Bootstrap, Conda, Copy, Executable, Files
-from builder.stages.build.app import app_entries
-from builder.stages.build.conda import split_by_package
+from builder.model.plan import SEAL_VERSION, App, AppFile, Bootstrap, Conda, CopiedFolder, Executable, Files
+from builder.stages.build.app_layer import app_entries
+from builder.stages.build.conda_layers import split_by_package
 from builder.stages.build.seal import Sealer
-from builder.stages.build.wheels import wheel_entries
-from builder.stages.render.inputs import bootstrap_entries, input_entries
-from builder.stages.render.scripts import bytecode
+from builder.stages.build.wheel_layers import wheel_entries
+from builder.stages.plan.entries import bootstrap_entries, input_entries
+from builder.stages.plan.scripts import bytecode
 
 RECORD = Path(__file__).with_suffix(".json")
 SOURCE = Path(__file__).parents[2] / "builder"
@@ -36,16 +36,16 @@ SHAPES_LAYERS = [
     "adapters/archive.py",
     "adapters/packages.py",
     "model/layout.py",
-    "stages/render/inputs.py",
+    "stages/plan/entries.py",
     "stages/build/**/*.py",
 ]
 # A new file in stages/build counts, unless it is listed here.
-ONLY_HANDLES_LAYERS = ["compare.py", "disk.py", "image.py", "load.py", "records.py"]
+ONLY_HANDLES_LAYERS = ["cache_from", "compare", "disk", "image", "load", "oci_layout", "platforms", "records"]
 
 
 def code_hashes():
     paths = {path for pattern in SHAPES_LAYERS for path in SOURCE.glob(pattern)}
-    paths -= {SOURCE / "stages/build" / name for name in ONLY_HANDLES_LAYERS}
+    paths -= {SOURCE / f"stages/build/{name}.py" for name in ONLY_HANDLES_LAYERS}
     hashes = {
         path.relative_to(SOURCE).as_posix(): hashlib.sha256(code.encode()).hexdigest()[:16]
         for path in sorted(paths)
@@ -113,7 +113,9 @@ def _app(scratch):
         AppFile("link", path, link="run"),
         AppFile("empty", scratch),
     )
-    return App(name="app", copies=tuple(Copy(to, files) for to in ("/home/ray/app", "/bin", "/opt/python/x")))
+    return App(
+        name="app", copies=tuple(CopiedFolder(to, files) for to in ("/home/ray/app", "/bin", "/opt/python/x"))
+    )
 
 
 def _conda_layers():

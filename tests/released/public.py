@@ -23,8 +23,8 @@ from typer.testing import CliRunner
 from builder import errors, pipeline
 from builder.cli.app import app
 from builder.model.spec import Spec
+from builder.project import Project
 from builder.stages.manifests.findings import RULES
-from builder.stages.project import Project
 from builder.stages.verify import checks
 from builder.stages.verify.plugin import Checks
 

@@ -12,8 +12,8 @@ import pytest
 from builder import pipeline
 from builder.model.locking import LockOptions
 from builder.model.platform import Platform
-from builder.stages.lock.holds import read_holds, write_holds
-from builder.stages.project import Project, Selection
+from builder.project import Project, Selection
+from builder.project.holds_file import read_holds, write_holds
 from tests.released.releases import RELEASES
 from tests.surroundings import own_home  # noqa: F401
 

@@ -16,8 +16,8 @@ def differences(blobs: Store, plan: Plan, first: Image, second: Image) -> list[D
     for one, other in zip(first.layers, second.layers, strict=True):
         if one.diff_id == other.diff_id:
             continue
-        stage = plan.layers[one.name]
-        written_at = stage.written_at if isinstance(stage, Script) else None
+        step = plan.layers[one.name]
+        written_at = step.written_at if isinstance(step, Script) else None
         before, after = _files(blobs, one), _files(blobs, other)
         for path in sorted(before.keys() | after.keys()):
             if path not in before or path not in after:

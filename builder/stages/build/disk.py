@@ -9,7 +9,8 @@ from builder.adapters.cache import Cache
 from builder.adapters.engine import Engine
 from builder.errors import SurroundingsError
 from builder.model.lock import LockedFile, PipPackage
-from builder.progress import human_size, log
+from builder.model.wording import human_size
+from builder.progress import log
 
 # How much larger a download gets: a wheel's layer and bytecode; other packages' spools and layers;
 # and any of them in the engine, which holds the archive while it unpacks it.

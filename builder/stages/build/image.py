@@ -9,21 +9,21 @@ from dataclasses import replace
 from builder.adapters.cache import Cache
 from builder.adapters.engine import Engine, connect
 from builder.adapters.files import file_sha256
+from builder.adapters.sources.fetcher import Fetcher
 from builder.errors import RefusedError, SurroundingsError
 from builder.model.building import BuildOptions, BuildReport, LayerReport
 from builder.model.oci import Image, Layer
-from builder.model.plan import Plan, Sdist, Stage, Wheels
+from builder.model.plan import Plan, Sdist, Step, Wheels
 from builder.model.target import Target
 from builder.progress import log
+from builder.project import Project
 from builder.stages.build import records
-from builder.stages.build.base import inheriting
+from builder.stages.build.base_layers import inheriting
 from builder.stages.build.compare import differences
 from builder.stages.build.disk import require_space
 from builder.stages.build.load import assemble, load_image
-from builder.stages.build.stages import build_stages, bytecode_key
-from builder.stages.fetch import fetch_files
-from builder.stages.project import Project
-from builder.stages.render.plan import plan_image
+from builder.stages.build.steps import build_steps, bytecode_key
+from builder.stages.plan.steps import plan_image
 
 # Tells whether an image in the engine is the one that the spec, lock and app files now describe.
 _PLAN_LABEL = "dev.imagebuild.plan"
@@ -45,11 +45,11 @@ def build_image(project: Project, target: Target, options: BuildOptions) -> Buil
         if tag and not _load(project, engine, image, tag):
             return build_image(project, target, options)
         if options.oci:
-            from builder.stages.publish.layout import write_oci_layout
+            from builder.stages.build.oci_layout import write_oci_layout
 
             write_oci_layout(project.cache, target.name, _with_siblings(project, target, image), options.oci)
     layers = [
-        LayerReport(layer.name, layer.digest, layer.size, layer.stage in reused) for layer in image.layers
+        LayerReport(layer.name, layer.digest, layer.size, layer.step in reused) for layer in image.layers
     ]
     return BuildReport(target.name, target.platform, tag, image.id, image.digest, layers, found)
 
@@ -93,45 +93,45 @@ def _render(cache: Cache, target: Target, plan: Plan) -> None:
 
 
 def _build(project: Project, target: Target, plan: Plan, options: BuildOptions) -> tuple[Image, set[str]]:
-    """Also gives the names of the stages that were reused."""
+    """Also gives the names of the steps that were reused."""
     cache = project.cache
     if options.cache_from and options.use_cache and not options.offline:
         _take_pushed_layers(project, plan, options.cache_from, options.compression)
-    ready: dict[Stage, list[Layer]] = {}
-    missing: list[Stage] = []
+    ready: dict[Step, list[Layer]] = {}
+    missing: list[Step] = []
 
-    def look_up(stages: Iterable[Stage]) -> None:
-        for stage in (stage for stage in stages if stage not in ready and stage not in missing):
-            if options.use_cache and (layers := records.cached_layers(cache, stage, options.compression)):
-                ready[stage] = layers
+    def look_up(steps: Iterable[Step]) -> None:
+        for step in (step for step in steps if step not in ready and step not in missing):
+            if options.use_cache and (layers := records.cached_layers(cache, step, options.compression)):
+                ready[step] = layers
             else:
-                missing.append(stage)
-                look_up(stage.below)
+                missing.append(step)
+                look_up(step.below)
 
-    look_up(plan.stages)
+    look_up(plan.steps)
     if missing:
         last = records.last_build(cache, target.build_dir)
-        for stage in (stage for stage in missing if stage in plan.stages):
-            why = records.why_rebuilt(stage, last) if options.use_cache else "the cache is off"
-            log.debug("building %s: %s", stage.name, why)
-        files = list({file.sha256: file for stage in missing for file in stage.locked_files()}.values())
+        for step in (step for step in missing if step in plan.steps):
+            why = records.why_rebuilt(step, last) if options.use_cache else "the cache is off"
+            log.debug("building %s: %s", step.name, why)
+        files = list({file.sha256: file for step in missing for file in step.locked_files()}.values())
         require_space(cache, connect() if options.load else None, files)
         # What goes into an image is hashed afresh, whatever the cache believes.
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(cache.files.verify, [file.sha256 for file in files]))
-        fetch_files(project, files, definition=target.definition, offline=options.offline)
-        layers = build_stages(plan, ready, connect(), cache, options)
+        Fetcher(project.settings, target.definition, target.lock.base).fetch(files, offline=options.offline)
+        layers = build_steps(plan, ready, connect(), cache, options)
     else:
-        by_name = {layer.name: layer for stage in plan.stages for layer in ready[stage]}
+        by_name = {layer.name: layer for step in plan.steps for layer in ready[step]}
         layers = [by_name[name] for name in plan.layers]
     records.remember_build(cache, target.build_dir, plan, layers, _blob_keys(plan))
-    return _assemble(project, target, plan, layers, options.offline), {stage.name for stage in ready}
+    return _assemble(project, target, plan, layers, options.offline), {step.name for step in ready}
 
 
 def _blob_keys(plan: Plan) -> list[str]:
-    stages = [stage for stage in plan.stages if isinstance(stage, Wheels)]
-    keys = [bytecode_key(stage, wheel) for stage in stages for wheel in stage.wheels]
-    return keys + [sdist.key for stage in stages for sdist in stage.below if isinstance(sdist, Sdist)]
+    steps = [step for step in plan.steps if isinstance(step, Wheels)]
+    keys = [bytecode_key(step, wheel) for step in steps for wheel in step.wheels]
+    return keys + [sdist.key for step in steps for sdist in step.below if isinstance(sdist, Sdist)]
 
 
 def _assemble(
@@ -139,17 +139,15 @@ def _assemble(
 ) -> Image:
     config = {**plan.config, "Labels": {**plan.config["Labels"], _PLAN_LABEL: plan.key}}
     if base := target.lock.base:
-        fetch_files(project, [base.config], definition=target.definition, offline=offline)
+        Fetcher(project.settings, target.definition).fetch([base.config], offline=offline)
         config = inheriting(base, project.cache, config)
     return assemble(plan.platform, layers, config)
 
 
 def _take_pushed_layers(project: Project, plan: Plan, reference: str, compression: str) -> None:
-    from builder.stages.publish.pull import pull_blobs, pushed_layers
+    from builder.stages.build.cache_from import pull_blobs, pushed_layers
 
-    wanted = {
-        stage.key for stage in plan.stages if not records.cached_layers(project.cache, stage, compression)
-    }
+    wanted = {step.key for step in plan.steps if not records.cached_layers(project.cache, step, compression)}
     by_key: dict[str, list[Layer]] = defaultdict(list)
     for layer in pushed_layers(reference, plan.platform) if wanted else []:
         if layer.key in wanted:

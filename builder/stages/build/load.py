@@ -13,12 +13,12 @@ from builder.model.building import Compression
 from builder.model.oci import LAYOUT_MARKER, Image, Layer, canonical_json, index_of
 from builder.model.platform import Platform
 from builder.model.reference import Reference
-from builder.progress import log, step
+from builder.progress import log, track
 from builder.stages.build.seal import opened
-from builder.stages.render.configuration import CREATED
+from builder.stages.plan.configuration import CREATED
 
-STAGE_IMAGE = "imagebuild-stage"
-"""The name of the images that stages run in."""
+STEP_IMAGE = "imagebuild-stage"
+"""The name of the images that steps run in."""
 _LONG_TO_UNPACK_BYTES = 200_000_000
 
 
@@ -48,7 +48,7 @@ def load_image(engine: Engine, blobs: Store, image: Image, tag: str, title: str)
 def _layers_present(engine: Engine, image: Image) -> int:
     """An engine keeps a layer together with all below it, so only a common start counts."""
     longest = 0
-    for other in engine.images("imagebuild/*") + engine.images(STAGE_IMAGE):
+    for other in engine.images("imagebuild/*") + engine.images(STEP_IMAGE):
         pairs = zip(image.layers, other["RootFS"].get("Layers", []), strict=False)
         same = [layer.diff_id == diff_id for layer, diff_id in pairs]
         longest = max(longest, [*same, False].index(False))
@@ -86,7 +86,7 @@ def _in_full(tag: str) -> str:
 def _send(engine: Engine, entries: list[Entry], tag: str, title: str) -> None:
     size = sum(entry.content.size for entry in entries)
     with ExitStack() as current:
-        progress = current.enter_context(step(title, size))
+        progress = current.enter_context(track(title, size))
 
         def stream() -> Iterator[bytes]:
             for chunk in tar_stream(entries):
@@ -94,7 +94,7 @@ def _send(engine: Engine, entries: list[Entry], tag: str, title: str) -> None:
                 progress.advance(len(chunk))
             if size > _LONG_TO_UNPACK_BYTES:
                 current.close()
-                current.enter_context(step(f"Wait for the engine to unpack {tag}"))
+                current.enter_context(track(f"Wait for the engine to unpack {tag}"))
 
         engine.load(stream())
         # containerd takes an image whose blobs are missing or damaged, and says nothing.

@@ -24,7 +24,7 @@ from builder.adapters.cache import Store
 from builder.adapters.packages import ZipMember
 from builder.model.building import Compression
 from builder.model.oci import Layer
-from builder.model.plan import Stage
+from builder.model.plan import Step
 
 _KEEP_DEFLATED_FROM = 128 * 1024
 _GZIP_HEADER = bytes.fromhex("1f8b 08 00 00000000 00 ff")
@@ -52,7 +52,7 @@ class Sealer:
         """Hold this while gathering a layer's entries and sealing them."""
 
     def seal(
-        self, name: str, stage: Stage, entries: Iterable[Entry], advance: Callable[[int], None] | None = None
+        self, name: str, step: Step, entries: Iterable[Entry], advance: Callable[[int], None] | None = None
     ) -> Layer:
         """`advance` hears of each compressed piece."""
         plain, packed = hashlib.sha256(), hashlib.sha256()
@@ -67,7 +67,7 @@ class Sealer:
                     advance(len(piece))
         size = self._blobs.adopt(path, packed.hexdigest()).stat().st_size
         diff_id, digest = f"sha256:{plain.hexdigest()}", f"sha256:{packed.hexdigest()}"
-        return Layer(name, stage.name, stage.key, diff_id, digest, size, self._compression.value)
+        return Layer(name, step.name, step.key, diff_id, digest, size, self._compression.value)
 
     def stop(self) -> None:
         self._stopped.set()

@@ -8,16 +8,18 @@ import shutil
 import stat
 import tarfile
 from pathlib import Path
-from typing import IO, BinaryIO
+from typing import IO
 
 from pydantic import ValidationError
 
 from builder.adapters.files import read_text, replacing
 from builder.errors import InputError, Origin, RefusedError, SurroundingsError, shown
-from builder.progress import human_size, step
+from builder.model.wording import human_size, listed
+from builder.progress import track
+from builder.project import Project
+from builder.project.lock_file import parse_lock
 from builder.stages.bundle import format
 from builder.stages.bundle.format import BundleReport, Manifest, Member, stays_inside
-from builder.stages.project import Project, parse_lock
 
 _CHUNK = 1 << 20
 
@@ -27,12 +29,12 @@ class _Damage(Exception):
 
 
 class _Hashing:
-    """Takes the hash of the bundle as it passes, since it may be a pipe."""
+    """Hashes a stream as it is read. The bundle may be a pipe, which can be read only once."""
 
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: IO[bytes]) -> None:
         self._file, self.hash, self.size = file, hashlib.sha256(), 0
 
-    def read(self, size: int) -> bytes:
+    def read(self, size: int = -1, /) -> bytes:
         data = self._file.read(size)
         self.hash.update(data)
         self.size += len(data)
@@ -78,7 +80,7 @@ def _unpack(project: Project, stream: _Hashing, scratch: Path, file: Path) -> Ma
     if size > (free := shutil.disk_usage(scratch).free):
         cause = f"the bundle needs {human_size(size)} in {project.cache.root}, which has {human_size(free)}"
         raise SurroundingsError(cause, "Free some space, or set IMAGEBUILD_CACHE_DIR.")
-    with step(f"Read {shown(file)}", sum(member.size for member in manifest.members)) as progress:
+    with track(f"Read {shown(file)}", sum(member.size for member in manifest.members)) as progress:
         for index, member in enumerate(manifest.members):
             info, expected = tar.next(), member.header()
             if info is None:
@@ -135,12 +137,9 @@ def _check_names(manifest: Manifest, file: Path) -> None:
 
 
 def _save(content: IO[bytes], path: Path) -> str:
-    hash = hashlib.sha256()
     with path.open("wb") as file:
-        while chunk := content.read(_CHUNK):
-            hash.update(chunk)
-            file.write(chunk)
-    return hash.hexdigest()
+        shutil.copyfileobj(stream := _Hashing(content), file, _CHUNK)
+    return stream.hash.hexdigest()
 
 
 def _check_complete(manifest: Manifest, own: dict[Member, Path], file: Path) -> None:
@@ -166,9 +165,8 @@ def _install(root: Path, own: dict[Member, Path], overwrite: bool) -> None:
             raise InputError(cause, "Import into an empty folder.")
         changed[member] = path
     if not overwrite and (taken := [shown(path) for path in changed.values() if os.path.lexists(path)]):
-        listed = ", ".join(taken[:5]) + (f" and {len(taken) - 5} more" if len(taken) > 5 else "")
         raise RefusedError(
-            f"the project has other versions of {listed}",
+            f"the project has other versions of {listed(taken, most=5)}",
             "The locked files are in the cache, and the project is as it was. "
             "For the bundle's versions, pass --overwrite, or import into an empty folder.",
         )

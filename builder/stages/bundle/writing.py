@@ -9,15 +9,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from builder.adapters.files import file_sha256, replacing
+from builder.adapters.sources.fetcher import Fetcher
 from builder.errors import InputError, Origin, shown
 from builder.model.target import Target
-from builder.progress import log, step
+from builder.progress import log, track
+from builder.project import Project
 from builder.stages.bundle import format
 from builder.stages.bundle.format import BundledImage, BundleReport, Manifest, Member, stays_inside
-from builder.stages.fetch import fetch_files
-from builder.stages.project import Project
-from builder.stages.render.app import read_copies
-from builder.stages.render.local_packages import code_files
+from builder.stages.plan.local_packages import code_files
+from builder.stages.plan.user_files import read_copies
 
 
 def export_bundle(project: Project, targets: Sequence[Target], file: Path) -> BundleReport:
@@ -29,7 +29,7 @@ def export_bundle(project: Project, targets: Sequence[Target], file: Path) -> Bu
             # Damage is cheap to mend here, and not where the bundle is going.
             for locked in target.lock.files():
                 store.verify(locked.sha256)
-            fetch_files(project, target.lock.files(), definition=target.definition)
+            Fetcher(project.settings, target.definition, target.lock.base).fetch(target.lock.files())
         for sha256, size in sorted({(f.sha256, f.size) for target in targets for f in target.lock.files()}):
             members[Member(name=format.FILES + sha256, size=size, sha256=sha256)] = store.path(sha256)
         pairs = sorted({(target.name, target.platform) for target in targets})
@@ -54,7 +54,7 @@ def _refuse_other_file(file: Path) -> None:
 def _write(file: Path, manifest: Manifest, members: dict[Member, Path]) -> None:
     text = json.dumps(manifest.model_dump(mode="json", exclude_defaults=True), indent=1).encode()
     with (
-        step(f"Write {shown(file)}", sum(member.size for member in members)) as progress,
+        track(f"Write {shown(file)}", sum(member.size for member in members)) as progress,
         replacing(file) as output,
         tarfile.TarFile(fileobj=output, mode="w", format=tarfile.PAX_FORMAT, copybufsize=1 << 20) as tar,
     ):

@@ -6,12 +6,14 @@ from builder.adapters.process import run
 from builder.errors import InputError, Origin, RefusedError
 from builder.model.definition import Definition
 from builder.model.lock import CondaPackage, DebianPackage, Lock, LockedFile, PipPackage
+from builder.model.lock_diff import changed_pins
 from builder.model.platform import Platform
 from builder.model.refreshing import Kind, LockDiff, Move, PackageChange
-from builder.stages.diff.pull import pull_between
+from builder.project import Project
+from builder.project.lock_file import parse_lock
+from builder.stages.diff.pull_size import pull_between
 from builder.stages.diff.reasons import why_locked
 from builder.stages.diff.versions import is_older
-from builder.stages.project import Project, parse_lock
 
 
 def diff_against(project: Project, definition: Definition, platform: Platform, against: str) -> LockDiff:
@@ -36,22 +38,19 @@ def _lock_at(path: Path, revision: str) -> Lock | None:
 
 
 def changes_between(definition: Definition, old: Lock | None, new: Lock) -> list[PackageChange]:
-    before, after = old.pins() if old else {}, new.pins()
     # Another Python or glibc takes other wheels of the same release.
     same_wheels = old is not None and _wheel_target(old) == _wheel_target(new)
-    order = list(dict.fromkeys(part for part, _ in [*after, *before]))
     found = []
-    for part, name in sorted(before.keys() | after.keys(), key=lambda key: (order.index(key[0]), key[1])):
-        was, now = before.get((part, name)), after.get((part, name))
-        if was and now and (was.version, was.sha256) == (now.version, now.sha256):
-            continue
+    for change in changed_pins(old, new):
+        part, name, was, now = change
         pin, holder = (now, new) if now else (was, old)
         assert pin and holder  # noqa: PT018
-        env = part.partition(" ")[0] if part != "conda program" and " " in part else None
-        move, versions = _move(was, now), (was.version if was else None, now.version if now else None)
+        move = _move(was, now)
         alarm = hash_alarm(was, now, same_wheels) if was and now and move is Move.REBUILT else None
-        why = why_locked(definition, holder, part, env, pin)
-        found.append(PackageChange(name, *versions, move, _kind(pin), env, part, *why, alarm))
+        why = why_locked(definition, holder, part, pin)
+        found.append(
+            PackageChange(name, *change.versions, move, _kind(pin), part.env, str(part), *why, alarm)
+        )
     return found
 
 

@@ -5,26 +5,26 @@ from collections import defaultdict
 from packaging.utils import canonicalize_name
 
 from builder.model.definition import Definition
+from builder.model.dependency import Dependency
 from builder.model.layout import MAIN
-from builder.model.lock import CondaPackage, DebianPackage, Lock, LockedFile, PipPackage
-from builder.stages.lock.demands import Demand
+from builder.model.lock import CondaPackage, DebianPackage, Lock, LockedFile, Part, PartKind, PipPackage
 
 _DEBIAN_GROUPS = {"essential": "Debian itself", "system": "every image", "build": "compiling sdists"}
 
 
 def why_locked(
-    definition: Definition, lock: Lock, part: str, env: str | None, pin: LockedFile
+    definition: Definition, lock: Lock, part: Part, pin: LockedFile
 ) -> tuple[list[str], list[str]]:
     """The requirements that bring a package in, and the packages between the nearest one and it."""
     if isinstance(pin, DebianPackage):
         asked = [each.text for each in definition.apt]
         own = [text for text in asked if text.partition("=")[0] == pin.name]
         return own or ([_DEBIAN_GROUPS[pin.group]] if pin.group in _DEBIAN_GROUPS else asked), []
-    if " build of " in part:
-        return [f"building {part.rpartition(' ')[2]}"], []
-    if env is None:
-        known = {"conda program": "the conda program", "installer": "installing conda packages"}
-        return [known.get(part, "[base] image")], []
+    if part.sdist:
+        return [f"building {part.sdist}"], []
+    if (env := part.env) is None:
+        known = {PartKind.CONDA_PROGRAM: "the conda program", PartKind.INSTALLER: "installing conda packages"}
+        return [known.get(part.kind, "[base] image")], []
     packages: list[CondaPackage | PipPackage] = [*lock.all_envs[env].conda, *lock.all_envs[env].pip]
     users: dict[str, list[str]] = defaultdict(list)
     for package in packages:
@@ -53,4 +53,4 @@ def _requirements(definition: Definition, lock: Lock, env: str) -> dict[str, str
     texts += [
         each.text.partition("@")[0].strip() for each in ([*request.conda, *request.pip] if request else [])
     ]
-    return {Demand(text, "").name: text for text in reversed(texts)}
+    return {Dependency(text, "").name: text for text in reversed(texts)}

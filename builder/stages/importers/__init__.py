@@ -1,1 +1,1 @@
-"""Translating the files that a team already has into a spec. Nothing in them is run."""
+"""Released names, which stay importable here. The importers are in `builder.stages.init`."""

@@ -1,0 +1,1 @@
+"""`lock`: from a spec to the exact files of its image."""

@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from builder.model.cuda import CONDA_RUNTIMES, cuda_of_wheels, env_facts, runtime_wheels
+from builder.model.dependency import Dependency
 from builder.model.lock import LockedEnv
 from builder.progress import log
-from builder.stages.lock.demands import ConflictError, Demand, bringing
+from builder.stages.lock.conflicts import ConflictError, bringing
 
 
 def major_of(versions: Mapping[str, str]) -> str | None:
@@ -13,15 +14,15 @@ def major_of(versions: Mapping[str, str]) -> str | None:
     return cuda and cuda.partition(".")[0]
 
 
-def same_major(old: Mapping[str, str], new: Mapping[str, str]) -> list[Demand]:
+def same_major(old: Mapping[str, str], new: Mapping[str, str]) -> list[Dependency]:
     """Limits that would keep the old versions' CUDA, if the new ones leave it."""
     before, after = major_of(old), major_of(new)
     if not (before and after) or before == after:
         return []
-    return [Demand(f"{name}=={before}.*", f"the lock has CUDA {before}") for name in runtime_wheels()]
+    return [Dependency(f"{name}=={before}.*", f"the lock has CUDA {before}") for name in runtime_wheels()]
 
 
-def tell_kept(kept: Mapping[str, str], passed_over: Mapping[str, str]) -> None:
+def report_kept(kept: Mapping[str, str], passed_over: Mapping[str, str]) -> None:
     moved = sorted(name for name in kept.keys() & passed_over.keys() if kept[name] != passed_over[name])
     users = [f"{name} {passed_over[name]}" for name in moved if not name.startswith(("nvidia-", "cuda-"))]
     log.warning(
@@ -30,7 +31,7 @@ def tell_kept(kept: Mapping[str, str], passed_over: Mapping[str, str]) -> None:
     )
 
 
-def tell_move(name: str, old: LockedEnv, new: LockedEnv) -> None:
+def report_move(name: str, old: LockedEnv, new: LockedEnv) -> None:
     before, after = env_facts(name, old), env_facts(name, new)
     if before and after and before.major != after.major:
         log.warning(
@@ -39,7 +40,7 @@ def tell_move(name: str, old: LockedEnv, new: LockedEnv) -> None:
         )
 
 
-def refuse_two_cudas(env: LockedEnv, conda: Sequence[Demand], pip: Sequence[Demand]) -> None:
+def refuse_two_cudas(env: LockedEnv, conda: Sequence[Dependency], pip: Sequence[Dependency]) -> None:
     from_conda = [package for package in env.conda if package.name in CONDA_RUNTIMES]
     wheels = {pin.name: pin.version for pin in env.pip}
     if not from_conda or not (version := cuda_of_wheels(wheels)):

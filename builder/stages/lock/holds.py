@@ -1,26 +1,25 @@
 """Holds: the upgrades that `refresh` found to break an image, and a lock that does without them."""
 
-import json
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import asdict, replace
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
-from pydantic import TypeAdapter, ValidationError
 
-from builder.adapters.files import read_text, write_file
-from builder.errors import InputError, Origin
-from builder.model.definition import Wanted
+from builder.errors import Origin
+from builder.model.definition import Located
 from builder.model.layout import MAIN
-from builder.model.lock import CondaPackage, Lock, LockedEnv, LockedFile, PipPackage
+from builder.model.lock import CondaPackage, Lock, LockedEnv, LockedFile, Part, PartKind, PipPackage
+from builder.model.lock_diff import changed_pins
 from builder.model.refreshing import Hold, Kind
 from builder.progress import log
-from builder.stages.fetch import gone_files
-from builder.stages.lock.conda import exact_spec
-from builder.stages.lock.demands import ConflictError
-from builder.stages.lock.image import ImageSolver
-from builder.stages.lock.job import Job
+from builder.project.holds_file import read_holds
+from builder.stages.lock.conda.solver import exact_spec
+from builder.stages.lock.conflicts import ConflictError
+from builder.stages.lock.image_solver import ImageSolver
+from builder.stages.lock.job import LockJob
 
 
 class Unit(NamedTuple):
@@ -38,57 +37,36 @@ class Unit(NamedTuple):
 SYSTEM = Unit(Kind.DEBIAN, "Debian")
 PROGRAM = Unit(Kind.CONDA, "the conda program")
 
-Pins = dict[tuple[str, str], LockedFile]
 
-
-def holds_path(job: Job) -> Path:
+def holds_path(job: LockJob) -> Path:
     return job.project.lock_path(job.definition.name, job.platform).with_name("holds.json")
 
 
-def read_holds(path: Path) -> list[Hold]:
-    if not path.exists():
-        return []
-    try:
-        return TypeAdapter(list[Hold]).validate_json(read_text(path))
-    except ValidationError as error:
-        finding = error.errors()[0]
-        place = ".".join(map(str, finding["loc"])) or "its top"
-        remedy = "Restore it from git, or delete it to lift every hold."
-        raise InputError(f"the file is damaged at {place}: {finding['msg']}", remedy, Origin(path)) from None
+def _unit_of(part: Part, name: str) -> Unit:
+    if part.env is None:
+        return SYSTEM if part.kind in (PartKind.DEBIAN, PartKind.BASE) else PROGRAM
+    return Unit(Kind.CONDA if part.kind is PartKind.CONDA else Kind.PIP, part.sdist or name)
 
 
-def write_holds(path: Path, holds: Iterable[Hold]) -> None:
-    if rows := [asdict(hold) for hold in sorted(holds, key=Unit.of)]:
-        write_file(path, json.dumps(rows, indent=2, ensure_ascii=False) + "\n")
-    else:
-        path.unlink(missing_ok=True)
-
-
-def units(lock: Lock) -> dict[Unit, Pins]:
-    """Each with its pins, by place and name."""
-    base = [lock.base.manifest] if lock.base else []
-    found: dict[Unit, Pins] = {
-        SYSTEM: {("", pin.name): pin for pin in [*base, *lock.debian.packages]},
-        PROGRAM: {("", pin.name): pin for pin in [*lock.conda, lock.installer]},
-    }
-    for name, env in lock.all_envs.items():
-        for conda in env.conda:
-            found.setdefault(Unit(Kind.CONDA, conda.name), {})[name, conda.name] = conda
-        for pip in env.pip:
-            found.setdefault(Unit(Kind.PIP, pip.name), {}).update(
-                {(name, pin.name): pin for pin in (pip, *pip.build_requires)}
-            )
+def units(lock: Lock) -> dict[Unit, list[LockedFile]]:
+    found: dict[Unit, list[LockedFile]] = {SYSTEM: [], PROGRAM: []}
+    for key, pin in lock.pins().items():
+        found.setdefault(_unit_of(*key), []).append(pin)
     return found
 
 
 def moves(old: Lock, new: Lock) -> dict[Unit, tuple[str, str]]:
-    """The units whose files changed, each with its old and new version. What only came or went is none."""
-    before, after, found = units(old), units(new), {}
-    for unit in sorted(before.keys() & after.keys()):
-        pairs = [(pin, after[unit].get(place, pin)) for place, pin in before[unit].items()]
-        if changed := [(was, now) for was, now in pairs if was.sha256 != now.sha256]:
-            own = [pair for pair in changed if pair[0].name == unit.name][:1] or changed
-            found[unit] = _versions(unit, own), _versions(unit, [pair[::-1] for pair in own])
+    """The old and new version of each unit in which a file was replaced, and not only added or removed."""
+    replaced, found = defaultdict(list), {}
+    # holds.json stores these texts, with the base image first.
+    for part, name, was, now in sorted(
+        changed_pins(old, new), key=lambda pin: pin.part.kind is not PartKind.BASE
+    ):
+        if was and now and was.sha256 != now.sha256:
+            replaced[_unit_of(part, name)].append((was, now))
+    for unit, pairs in sorted(replaced.items()):
+        own = [pair for pair in pairs if pair[0].name == unit.name][:1] or pairs
+        found[unit] = _versions(unit, own), _versions(unit, [pair[::-1] for pair in own])
     return found
 
 
@@ -104,12 +82,12 @@ def _versions(unit: Unit, pairs: Sequence[tuple[LockedFile, ...]]) -> str:
     )
 
 
-def holdable(job: Job, old: Lock, new: Lock, wanted: Collection[Unit]) -> list[Unit]:
+def holdable(job: LockJob, old: Lock, new: Lock, wanted: Collection[Unit]) -> list[Unit]:
     """Those of `wanted` that moved, and whose old files can still be had and still suit the spec."""
     pins, hashes = units(old), {file.sha256 for file in new.files()}
     moved = [unit for unit in moves(old, new) if unit in wanted]
-    replaced = [pin for unit in moved for pin in pins[unit].values() if pin.sha256 not in hashes]
-    gone = {file.sha256 for file in gone_files(job.project, replaced, definition=job.definition)}
+    replaced = [pin for unit in moved for pin in pins[unit] if pin.sha256 not in hashes]
+    gone = {file.sha256 for file in job.gone_from(old, replaced)}
 
     def purpose(lock: Lock) -> object:
         groups = {package.group for package in lock.debian.packages}
@@ -118,12 +96,12 @@ def holdable(job: Job, old: Lock, new: Lock, wanted: Collection[Unit]) -> list[U
     return [
         unit
         for unit in moved
-        if not any(pin.sha256 in gone for pin in pins[unit].values())
+        if not any(pin.sha256 in gone for pin in pins[unit])
         and (unit != SYSTEM or purpose(old) == purpose(new))
     ]
 
 
-def hold_back(job: Job, old: Lock, new: Lock, held: Collection[Unit]) -> Lock:
+def hold_back(job: LockJob, old: Lock, new: Lock, held: Collection[Unit]) -> Lock:
     """`new`, solved again with these units as in `old`. Other pins move only if they must.
 
     A unit that the resolvers cannot hold is let go.
@@ -136,17 +114,17 @@ def hold_back(job: Job, old: Lock, new: Lock, held: Collection[Unit]) -> Lock:
             conda, pip = _held_pins(old.all_envs[name], new.all_envs[name], held)
             requests[name] = replace(
                 requests[name],
-                conda=[*requests[name].conda, *(Wanted(exact_spec(pin), origin) for pin in conda)],
+                conda=[*requests[name].conda, *(Located(exact_spec(pin), origin) for pin in conda)],
                 constraints=[
                     *requests[name].constraints,
-                    *(Wanted(f"{pin.name}=={pin.version}", origin) for pin in pip),
+                    *(Located(f"{pin.name}=={pin.version}", origin) for pin in pip),
                 ],
             )
         limited = replace(job, definition=replace(job.definition, envs=requests), options=options)
         try:
             lock = ImageSolver(limited, _with_old_files(old, new, held)).solve()
         except ConflictError as conflict:
-            named = {demand.name for demand in conflict.demands if demand.origin == origin}
+            named = {dependency.name for dependency in conflict.dependencies if dependency.origin == origin}
             if not (in_the_way := {unit for unit in held if canonicalize_name(unit.name) in named}):
                 raise
             log.debug("cannot hold %s: %s", ", ".join(sorted(named)), conflict.cause)
@@ -182,7 +160,7 @@ def _with_old_files(old: Lock, new: Lock, held: Collection[Unit]) -> Lock:
     return new.model_copy(update=update)
 
 
-def respect_holds(job: Job, old: Lock, new: Lock) -> tuple[Lock, list[Hold]]:
+def respect_holds(job: LockJob, old: Lock, new: Lock) -> tuple[Lock, list[Hold]]:
     """For `lock`: the lock to write, and the holds that still stand.
 
     A hold gives way to the spec, and to `--upgrade-package` with its name.

@@ -1,6 +1,7 @@
 """What every part of one run of `lock` shares."""
 
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time
 from functools import cached_property
@@ -9,21 +10,20 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from builder.adapters.index import IndexFile
-from builder.adapters.sources import Sources
+from builder.adapters.sources.addresses import Sources
+from builder.adapters.sources.fetcher import Fetcher
 from builder.model.definition import Definition
-from builder.model.lock import LockedBase, LockedFile
+from builder.model.lock import Lock, LockedBase, LockedFile
 from builder.model.locking import LockOptions
-from builder.model.platform import Platform
+from builder.model.platform import GLIBC, Platform
 from builder.model.sources import PYPI, TORCH_PREFIX
 from builder.once import Once
 from builder.progress import log
-from builder.stages.fetch import fetch_files
-from builder.stages.lock.debian import GLIBC
-from builder.stages.project import Project
+from builder.project import Project
 
 
 @dataclass(frozen=True)
-class Job:
+class LockJob:
     project: Project
     definition: Definition
     platform: Platform
@@ -70,7 +70,11 @@ class Job:
         return Path(tempfile.mkdtemp(dir=self.scratch))
 
     def fetch(self, *files: LockedFile) -> None:
-        fetch_files(self.project, files, definition=self.definition)
+        Fetcher(self.project.settings, self.definition, self.base).fetch(files)
+
+    def gone_from(self, lock: Lock, files: Sequence[LockedFile]) -> list[LockedFile]:
+        """Those of a lock's files that can no longer be had."""
+        return Fetcher(self.project.settings, self.definition, lock.base).gone(files)
 
     def named(self, file: LockedFile) -> Path:
         """A fetched file under its own name, by which other programs tell its format."""

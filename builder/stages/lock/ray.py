@@ -6,14 +6,15 @@ from packaging.utils import canonicalize_name
 
 from builder.errors import InputError, nearest
 from builder.model.definition import Definition
+from builder.model.dependency import Dependency
 from builder.model.incompatibilities import Incompatibility, known_incompatibilities
 from builder.model.spec import version_range
 from builder.progress import log
-from builder.stages.lock.demands import ConflictError, Demand
-from builder.stages.lock.job import Job
-from builder.stages.lock.releases import Releases
+from builder.stages.lock.conflicts import ConflictError
+from builder.stages.lock.job import LockJob
+from builder.stages.lock.pip.releases import Releases
 
-SUPPORTED = Demand("ray>=2.9", "the oldest that imagebuild supports")
+SUPPORTED = Dependency("ray>=2.9", "the oldest that imagebuild supports")
 # For a hint only: each release's own metadata decides.
 COMMON_EXTRAS = ("air", "all", "client", "data", "default", "llm", "rllib", "serve", "train", "tune")
 
@@ -28,12 +29,14 @@ def ray_extras(definition: Definition) -> tuple[str, ...]:
     return tuple(sorted(set(map(canonicalize_name, definition.spec.ray.extras))))
 
 
-def ray_demand(definition: Definition) -> Demand:
+def ray_dependency(definition: Definition) -> Dependency:
     versions = version_range(definition.spec.ray.version)
-    return Demand(f"ray[{','.join(ray_extras(definition))}]{versions}", definition.origin("ray", "version"))
+    return Dependency(
+        f"ray[{','.join(ray_extras(definition))}]{versions}", definition.origin("ray", "version")
+    )
 
 
-def likely_ray(job: Job, releases: Releases, limits: Sequence[Demand], kept: str | None) -> str:
+def likely_ray(job: LockJob, releases: Releases, limits: Sequence[Dependency], kept: str | None) -> str:
     """The version that the resolver will try first. Refuses a spec that no release can meet."""
     asked, origin = job.definition.spec.ray.version, job.definition.origin("ray", "version")
     wanted = version_range(asked)
@@ -60,7 +63,7 @@ def likely_ray(job: Job, releases: Releases, limits: Sequence[Demand], kept: str
         raise InputError(cause, f"Ray {matching[-1]} has wheels for Python: {pythons}. {others}", origin)
     on_ray = [limit for limit in limits if limit.name == "ray"]
     if not (agreed := [version for version in candidates if all(limit.admits(version) for limit in on_ray)]):
-        raise ConflictError([ray_demand(job.definition), *on_ray], "Every env has the same Ray.")
+        raise ConflictError([ray_dependency(job.definition), *on_ray], "Every env has the same Ray.")
     return kept if kept in agreed else agreed[-1]
 
 
@@ -74,16 +77,16 @@ def rows_for(definition: Definition, ray: str, python: str) -> list[Incompatibil
     return [row for row in rows if row.applies_to(ray, python, extras) and row.id not in allowed]
 
 
-def avoidance(row: Incompatibility) -> Demand:
+def avoidance(row: Incompatibility) -> Dependency:
     reason = f"known incompatibility {row.id}: {row.symptom}"
-    return Demand(row.constraint, reason, f'To take the risk, add "{row.id}" to allow in [ray].')
+    return Dependency(row.constraint, reason, f'To take the risk, add "{row.id}" to allow in [ray].')
 
 
 def is_hit(row: Incompatibility, versions: Mapping[str, str]) -> bool:
     return row.is_bad(versions[row.package]) if row.package in versions else row.missing
 
 
-def tell_steering(rows: Sequence[Incompatibility], versions: Mapping[str, str], releases: Releases) -> None:
+def report_steering(rows: Sequence[Incompatibility], versions: Mapping[str, str], releases: Releases) -> None:
     """Name each row that made a difference to these new pins."""
     for row in rows:
         if not (version := versions.get(row.package)):

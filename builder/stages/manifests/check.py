@@ -6,26 +6,27 @@ from collections.abc import Iterator, Sequence
 from packaging.version import Version
 
 from builder.errors import InputError, nearest
+from builder.formats.manifest_files import search
+from builder.formats.ray_resources import (
+    ImageField,
+    Resource,
+    container_variables,
+    no_ray_resource,
+    require_groups,
+    resources_in,
+)
+from builder.formats.yaml_tree import Value
 from builder.model.manifests import CheckOptions, Finding
 from builder.model.reference import Reference
 from builder.model.runtime import environment
 from builder.model.target import Target
 from builder.stages.manifests import findings as rules
-from builder.stages.manifests.files import search
 from builder.stages.manifests.gpus import gpu_findings, gpu_request, has_cuda, hidden_gpus
 from builder.stages.manifests.images import fields_in_use, read_image
 from builder.stages.manifests.launcher import command_findings
 from builder.stages.manifests.packages import Contents
-from builder.stages.manifests.proxy import container_findings, container_variables, env_vars_findings
-from builder.stages.manifests.resources import (
-    ImageField,
-    Resource,
-    no_ray_resource,
-    require_groups,
-    resources_in,
-)
+from builder.stages.manifests.proxy import container_findings, env_vars_findings
 from builder.stages.manifests.runtime_env import runtime_env_findings
-from builder.stages.manifests.tree import Value
 
 # What envsubst, Kubernetes, template engines and people leave in place of a value.
 _PLACEHOLDER = re.compile(r"\$\{[^{}]+\}|\$\(\w+\)|\$\w+|\{\{[^{}]*\}\}|<[^<>]+>|__\w+__|^[A-Z][A-Z_]+$")

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterator, Mapping
 
+from builder.formats.ray_resources import PodContainer
+from builder.formats.yaml_tree import Value
 from builder.model.cuda import cuda_facts
 from builder.model.manifests import Finding
 from builder.model.target import Target
 from builder.stages.manifests.findings import GPU_HIDDEN, GPU_WITHOUT_CUDA
 from builder.stages.manifests.packages import Contents
-from builder.stages.manifests.resources import Container
-from builder.stages.manifests.tree import Value
 
 # The image leaves this variable out, since on Kubernetes it would hand every GPU to every pod.
 SHOW_GPUS = "-e NVIDIA_VISIBLE_DEVICES=all"
@@ -23,7 +23,7 @@ def has_cuda(targets: list[Target]) -> bool:
     return any(cuda_facts(lock) or (lock.base and lock.base.is_nvidias) for lock in locks)
 
 
-def gpu_request(container: Container) -> Value | None:
+def gpu_request(container: PodContainer) -> Value | None:
     resources = container.settings["resources"]
     amounts = [*resources["limits"], *resources["requests"]]
     return next((amount for amount in amounts if _NVIDIA_GPU.fullmatch(amount.key)), None)

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from builder.formats.ray_resources import Form, ImageField, Need, Resource
+from builder.formats.yaml_tree import Value
 from builder.model.reference import Reference
-from builder.stages.manifests.resources import Form, ImageField, Need, Resource
-from builder.stages.manifests.tree import Value
 
 
 def fields_to_pin(resource: Resource, groups: Sequence[str]) -> list[ImageField]:

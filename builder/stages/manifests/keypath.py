@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from builder.errors import InputError
-from builder.stages.manifests.tree import Value
+from builder.formats.yaml_tree import Value
 
 _STEP = re.compile(
     r"""(?:^|\.) (?: "(?P<quoted>[^"]+)" | (?P<key>[^.\[\]"]+) )

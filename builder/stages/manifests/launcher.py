@@ -1,21 +1,19 @@
 """The launcher's shell commands against the lock. They are read as words; nothing is run or expanded."""
 
 import re
-import shlex
 from collections.abc import Iterator
-from itertools import groupby, pairwise
+from itertools import pairwise
 
 from builder.errors import Origin
+from builder.formats.shell import commands_in
+from builder.formats.yaml_tree import Value
 from builder.model.layout import MAIN
 from builder.model.manifests import Finding
 from builder.stages.manifests.findings import LAUNCHER_DOWNLOAD, LAUNCHER_INSTALL
 from builder.stages.manifests.packages import Contents
-from builder.stages.manifests.tree import Value
 
 _CONDA = ("conda", "mamba", "micromamba")
 _PIP = re.compile(r"(.*/)?pip[\d.]*")
-_RAY_IS_ABSENT = re.compile(r"\b(which|command -v) ray\b[^;|]*\|\|[^;&|]*")
-_REDIRECTION = re.compile(r"\s\d?>>?\s*[&/][^\s;|&)]*|\s&>>?\s*[^\s;|&)]+")
 _UPGRADES = {"-U", "--upgrade"}
 _REINSTALLS = {"--force-reinstall", "--reinstall", "-I", "--ignore-installed"}
 # Options whose value is the next word, and no package.
@@ -29,7 +27,7 @@ _WITH_VALUE = {
 def command_findings(command: Value, image: Contents) -> Iterator[Finding]:
     """The launcher gives each command a new shell, so an activation lasts until its end."""
     env: str | None = MAIN
-    for line, words in _simple_commands(command.text):
+    for line, words in _commands_that_run(command.text):
         origin = command.origin_of_line(line)
         if (name := _activated(words)) and not (env := image.env_named(name)):
             yield image.unknown_env(name, origin)
@@ -39,22 +37,17 @@ def command_findings(command: Value, image: Contents) -> Iterator[Finding]:
             yield _download(names, origin, image)
 
 
-def _simple_commands(script: str) -> Iterator[tuple[int, list[str]]]:
-    """The words of each command, with the line that it starts on."""
-    line = 1
-    for text in re.split(r"(?<!\\)\n", script):
+def _commands_that_run(script: str) -> Iterator[tuple[int, list[str]]]:
+    """The words of each command. A line that is continued with a backslash counts as one."""
+    continued = {number + 1 for number, text in enumerate(script.split("\n"), 1) if text.endswith("\\")}
+    found_ray = False
+    for command in commands_in(script, nested=True):
         # Ray is in the image, so what follows `which ray ||` never runs.
-        plain = _REDIRECTION.sub(" ", _RAY_IS_ABSENT.sub("true ", text.replace("\\\n", " ")))
-        lexer = shlex.shlex(re.sub(r"(^|\s)#.*", "", plain), posix=True, punctuation_chars=";&|()")
-        lexer.whitespace_split, lexer.commenters = True, ""
-        try:
-            tokens = list(lexer)
-        except ValueError:  # A quote that spans lines.
-            tokens = plain.split()
-        for is_operator, words in groupby(tokens, lambda token: not token.strip(";&|()") and token != ""):
-            if not is_operator:
-                yield line, list(words)
-        line += text.count("\n") + 1
+        if not (found_ray and "||" in command.after):
+            line = next(number for number in range(command.line, 0, -1) if number not in continued)
+            yield line, command.arguments
+        asks = re.search(r"\b(which|command -v) ray\b", command.text) is not None
+        found_ray = asks or (found_ray and "&&" in command.after)
 
 
 def _program(word: str) -> str:
@@ -62,8 +55,6 @@ def _program(word: str) -> str:
 
 
 def _activated(words: list[str]) -> str | None:
-    while words and words[0] in ("then", "else", "do", "{"):
-        words = words[1:]
     match words:
         case [program, "activate", *rest] if _program(program) in (*_CONDA, "source", "."):
             return next((word for word in rest if not word.startswith("-")), "base")

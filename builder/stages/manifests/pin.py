@@ -6,16 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from builder.errors import InputError, Origin, RefusedError, shown
-from builder.model.manifests import STDIN, Change, PinOptions
-from builder.model.reference import Reference
-from builder.model.target import Target
-from builder.progress import log
-from builder.stages.manifests.edit import edited
-from builder.stages.manifests.files import search, write_all
-from builder.stages.manifests.gpus import SHOW_GPUS, has_cuda
-from builder.stages.manifests.images import fields_to_pin, spell_image
-from builder.stages.manifests.keypath import follow, parse_path
-from builder.stages.manifests.resources import (
+from builder.formats.manifest_files import search, write_all
+from builder.formats.ray_resources import (
     Form,
     ImageField,
     Resource,
@@ -23,7 +15,15 @@ from builder.stages.manifests.resources import (
     require_groups,
     resources_in,
 )
-from builder.stages.manifests.tree import RENDER_FIRST, Text, Value
+from builder.formats.yaml_edit import edited
+from builder.formats.yaml_tree import RENDER_FIRST, Text, Value
+from builder.model.manifests import STDIN, Change, PinOptions
+from builder.model.reference import Reference
+from builder.model.target import Target
+from builder.progress import log
+from builder.stages.manifests.gpus import SHOW_GPUS, has_cuda
+from builder.stages.manifests.images import fields_to_pin, spell_image
+from builder.stages.manifests.keypath import follow, parse_path
 
 Setting = tuple[Value, str]
 

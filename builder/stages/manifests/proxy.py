@@ -1,15 +1,14 @@
 """Whether proxy variables would capture the traffic between Ray's own processes."""
 
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from ipaddress import ip_network
 
+from builder.formats.ray_resources import PodContainer, container_variables
+from builder.formats.yaml_tree import Value
 from builder.model.manifests import Finding
 from builder.model.runtime import NO_PROXY as EXEMPT
 from builder.stages.manifests.findings import NO_PROXY, NO_PROXY_UNSURE
-from builder.stages.manifests.resources import Container
-from builder.stages.manifests.tree import Value
 
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
 _EXEMPTIONS = ("no_proxy", "NO_PROXY")
@@ -19,22 +18,7 @@ Variables = Mapping[str, str | None]
 """None for a value that comes from a Secret, a ConfigMap or the pod."""
 
 
-def container_variables(container: Container) -> dict[str, str | None]:
-    """With each `$(NAME)` of an earlier variable filled in, as Kubernetes does."""
-    variables: dict[str, str | None] = {}
-
-    def fill(found: re.Match[str]) -> str:
-        known = variables.get(found[1]) if found[1] else "$"
-        # The bound keeps variables that double each other from growing without end.
-        return known if known is not None and len(known) < 4096 else found[0]
-
-    for entry in container.env:
-        text = re.sub(r"\$\$|\$\(([\w.-]+)\)", fill, entry["value"].text)
-        variables[entry["name"].text] = None if entry["valueFrom"] else text
-    return variables
-
-
-def container_findings(container: Container, image: Variables) -> Iterator[Finding]:
+def container_findings(container: PodContainer, image: Variables) -> Iterator[Finding]:
     places = {entry["name"].text: entry["name"] for entry in container.env}
     variables = {**image, **container_variables(container)}
     if (problem := _problem(variables)) and (place := _culprit(places)) is not None:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from builder.formats.yaml_tree import Value
 from builder.model.manifests import Finding
 from builder.stages.manifests.findings import RUNTIME_CONFLICT, RUNTIME_DOWNLOAD, RUNTIME_REDUNDANT
 from builder.stages.manifests.packages import Contents
-from builder.stages.manifests.tree import Value
 
 _INSTALLING_OPTIONS = ("-r", "--requirement", "-e", "--editable")
 

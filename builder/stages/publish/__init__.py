@@ -1,1 +1,1 @@
-"""Sealed images leave the cache for a registry or an OCI layout, and their layers come back from one."""
+"""`push`: a built image goes from the cache to a registry."""

@@ -7,11 +7,12 @@ from pathlib import Path
 from builder.adapters.cache import Cache
 from builder.adapters.download import CONNECTIONS, Transfers
 from builder.adapters.registry import DigestRejectedError, Repository
-from builder.errors import SurroundingsError
 from builder.model import oci
 from builder.model.building import PushReport
+from builder.model.oci import top_document
 from builder.model.reference import Reference
-from builder.progress import log, step
+from builder.progress import log, track
+from builder.stages.build.records import damaged
 
 
 def push_images(cache: Cache, name: str, images: Sequence[oci.Image], repository: str) -> PushReport:
@@ -36,7 +37,7 @@ def push_images(cache: Cache, name: str, images: Sequence[oci.Image], repository
         present = list(pool.map(remote.has_blob, blobs))
     missing = [digest for digest, there in zip(blobs, present, strict=True) if not there]
     log.debug("%s has %d of %d blobs already", reference.name, sum(present), len(blobs))
-    with cache.in_use(), step(f"Push {reference}", sum(sizes[digest] for digest in missing)) as progress:
+    with cache.in_use(), track(f"Push {reference}", sum(sizes[digest] for digest in missing)) as progress:
         transfers = Transfers(progress)
         pushed = transfers.run(upload, sorted(missing, key=lambda digest: -sizes[digest]))
         for image in images if len(images) > 1 else ():
@@ -44,16 +45,3 @@ def push_images(cache: Cache, name: str, images: Sequence[oci.Image], repository
         document, media_type = top_document(images)
         remote.put_manifest(reference.tag or "latest", document, media_type)
     return PushReport(name, f"{reference.name}@{oci.digest_of(document)}", pushed)
-
-
-def top_document(images: Sequence[oci.Image]) -> tuple[bytes, str]:
-    """What a name points at: the one image's manifest, or an index of several."""
-    if len(images) == 1:
-        return images[0].manifest, oci.MANIFEST_TYPE
-    ordered = sorted(images, key=lambda image: image.platform)
-    return oci.index_of([image.descriptor() for image in ordered]), oci.INDEX_TYPE
-
-
-def damaged(name: str) -> SurroundingsError:
-    cause = f"a layer of {name} was damaged in the cache, and has been removed"
-    return SurroundingsError(cause, f"Run imagebuild build {name} again.")

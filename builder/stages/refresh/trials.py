@@ -8,15 +8,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from builder.adapters.engine import connect
+from builder.adapters.sources.fetcher import Fetcher
 from builder.errors import InputError, RefusedError
 from builder.model.building import BuildOptions
 from builder.model.checks import CheckResult, Status, VerifyOptions
 from builder.model.lock import Lock
 from builder.model.target import Target
+from builder.project import Project
 from builder.stages.build.image import build_image, built_image
 from builder.stages.build.load import load_image
-from builder.stages.fetch import fetch_files
-from builder.stages.project import Project
 from builder.stages.refresh.search import OutOfTrialsError
 from builder.stages.verify.suite import verify_image
 
@@ -124,7 +124,7 @@ class Trials:
             return None
         project, target, engine = self._project, replace(self._target, lock=lock), connect()
         # Apart from the build, because a wrong hash is not a failure to bisect.
-        fetch_files(project, lock.files(), definition=target.definition)
+        Fetcher(project.settings, target.definition, lock.base).fetch(lock.files())
         try:
             build_image(project, target, BuildOptions(load=False))
         except RefusedError as error:

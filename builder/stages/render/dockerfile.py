@@ -1,4 +1,4 @@
-"""The plan as a Dockerfile. Each COPY takes one stage's folder of the build context."""
+"""The plan as a Dockerfile. Each COPY takes one step's folder of the build context."""
 
 import json
 import re
@@ -8,12 +8,12 @@ import jinja2
 
 from builder.adapters.files import write_file
 from builder.model.layout import GID, UID, prefix_of
-from builder.model.plan import WORK, App, Conda, Files, Plan, Script, Sdist, Stage, Wheels
+from builder.model.plan import WORK, App, Conda, Files, Plan, Script, Sdist, Step, Wheels
 from builder.model.reference import Reference
 from builder.model.target import Target
 from builder.progress import log
-from builder.stages.render.configuration import system_name
-from builder.stages.render.plan import plan_image
+from builder.stages.plan.configuration import system_name
+from builder.stages.plan.steps import plan_image
 
 _SYSTEM = ("base", "system", "apt")
 
@@ -39,15 +39,15 @@ def dockerfile(target: Target, plan: Plan) -> str:
         log.warning(
             "%s: a Dockerfile's ENV cannot hold a line break, so there %s has \\n as text", origin, name
         )
-    stages = all_stages(plan)
+    steps = plan.all_steps
     return environment.get_template("Dockerfile.j2").render(
         target=target,
         lock=target.lock,
         config=plan.config,
         variables=variables,
-        stages={stage.name: stage for stage in stages},
-        sdists=[stage for stage in stages if isinstance(stage, Sdist)],
-        top=[s for s in plan.stages if not isinstance(s, Conda | Wheels) and s.name not in _SYSTEM],
+        steps={step.name: step for step in steps},
+        sdists=[step for step in steps if isinstance(step, Sdist)],
+        top=[s for s in plan.steps if not isinstance(s, Conda | Wheels) and s.name not in _SYSTEM],
         system=system_name(target.lock),
         base=Reference.parse(target.definition.spec.base.image).name
         if target.definition.spec.base.image
@@ -57,16 +57,8 @@ def dockerfile(target: Target, plan: Plan) -> str:
     )
 
 
-def all_stages(plan: Plan) -> list[Stage]:
-    """With those that only others are built from."""
-    found = list(plan.stages)
-    for stage in found:
-        found += [below for below in stage.below if below not in found]
-    return found
-
-
-def _is(kind: type[Stage]) -> Callable[[Stage], bool]:
-    return lambda stage: isinstance(stage, kind)
+def _is(kind: type[Step]) -> Callable[[Step], bool]:
+    return lambda step: isinstance(step, kind)
 
 
 def quoted(text: str) -> str:

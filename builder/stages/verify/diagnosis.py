@@ -12,10 +12,10 @@ from fnmatch import fnmatch
 
 from builder.model.checks import Package
 from builder.model.incompatibilities import Incompatibility, known_incompatibilities
-from builder.stages.verify.check import Failure
+from builder.stages.verify.definitions import Failure
+from builder.stages.verify.inspection import InspectedImage
 from builder.stages.verify.node import EXIT_FILE, START_LOG
 from builder.stages.verify.pod import Crash, Pod
-from builder.stages.verify.survey import Image
 from builder.stages.verify.testbed import Testbed
 from builder.stages.verify.tracebacks import Traceback, plain, tracebacks
 
@@ -109,7 +109,7 @@ def _blame(crash: Crash, evidence: Evidence | None) -> Package | None:
 
 
 def advise(
-    image: Image, detail: str, evidence: Evidence | None, package: Package | None, said: str
+    image: InspectedImage, detail: str, evidence: Evidence | None, package: Package | None, said: str
 ) -> Failure:
     where = f" in the log of {evidence.process} ({evidence.log})" if evidence and evidence.log else ""
     cause = f"the exception{where} comes from {package}" if package else where and f"the exception is{where}"
@@ -128,7 +128,7 @@ def advise(
     return Failure(detail, remedy, cause=cause or None, package=package)
 
 
-def captured_by_proxy(image: Image, detail: str, captured: Sequence[str]) -> Failure:
+def captured_by_proxy(image: InspectedImage, detail: str, captured: Sequence[str]) -> Failure:
     return Failure(
         detail,
         image.remedy(
@@ -141,7 +141,7 @@ def captured_by_proxy(image: Image, detail: str, captured: Sequence[str]) -> Fai
     )
 
 
-def _known(image: Image, package: Package | None, said: str) -> Incompatibility | None:
+def _known(image: InspectedImage, package: Package | None, said: str) -> Incompatibility | None:
     """A row that fits the image, and either the blamed package or the words of the failure."""
     rows = [
         row
@@ -154,7 +154,7 @@ def _known(image: Image, package: Package | None, said: str) -> Incompatibility 
     return next(iter(fitting or [row for row in rows if package and row.package == package.name]), None)
 
 
-def _constrain(image: Image, requirement: str, key: str = "constraints") -> str:
+def _constrain(image: InspectedImage, requirement: str, key: str = "constraints") -> str:
     return image.remedy(
         spec=f'add "{requirement}" to {key} in {{spec}}, then run imagebuild lock',
         dockerfile=f'install "{requirement}" in the image',

@@ -27,7 +27,7 @@ class Unmet:
 
 
 @dataclass(frozen=True)
-class Environment:
+class InstalledEnv:
     name: str
     prefix: str
     python: str

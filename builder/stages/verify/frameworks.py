@@ -1,6 +1,7 @@
 """The envs of an image that are meant to use a GPU, and what the GPU probe says of each."""
 
 import json
+import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,15 +10,15 @@ from typing import Any
 import pytest
 
 from builder.model.cuda import FRAMEWORKS, CudaFacts, cuda_of_wheels, env_facts
-from builder.stages.verify.environment import Environment
+from builder.stages.verify.environment import InstalledEnv
+from builder.stages.verify.inspection import InspectedImage
 from builder.stages.verify.pod import PROBES, Crash, Pod
-from builder.stages.verify.survey import Image
 
 
 @dataclass(frozen=True)
 class Framework:
     name: str
-    env: Environment
+    env: InstalledEnv
     locked: CudaFacts | None
 
     @property
@@ -27,7 +28,8 @@ class Framework:
 
     def examine(self, pod: Pod, **variables: str) -> dict[str, Any]:
         """The report of `probes/gpu.py`, which is run just as a user runs it."""
-        done = pod.run(self.env.python, f"{PROBES}/gpu.py", "--json", "--framework", self.name, env=variables)
+        command = [self.env.python, f"{PROBES}/gpu.py", "--json", "--framework", self.name]
+        done = pod.host().run(shlex.join(["env", *map("=".join, variables.items()), *command]))
         for line in reversed(done.stdout.splitlines()):
             with suppress(ValueError):
                 if line.startswith('{"verdict"'):
@@ -38,13 +40,13 @@ class Framework:
         return f"{self.env.package(self.name)} in {self.env.name}"
 
 
-def frameworks_or_skip(image: Image) -> list[Framework]:
+def frameworks_or_skip(image: InspectedImage) -> list[Framework]:
     if not (found := list(_frameworks(image))):
         pytest.skip("the image has no torch, JAX or tensorflow[and-cuda]")
     return found
 
 
-def _frameworks(image: Image) -> Iterator[Framework]:
+def _frameworks(image: InspectedImage) -> Iterator[Framework]:
     for env in image.envs:
         locked_env = image.lock.all_envs.get(env.name) if image.lock else None
         facts = env_facts(env.name, locked_env) if locked_env else None

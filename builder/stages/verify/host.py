@@ -1,33 +1,48 @@
-"""testinfra's `host` for a pod, through the engine's socket: testinfra's own needs the docker command."""
+"""testinfra's `Host` for a container, through the engine's socket. Its own needs the docker command."""
 
+import shlex
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from testinfra.backend.base import BaseBackend, CommandResult
 from testinfra.host import Host
 
-from builder.stages.verify.pod import Pod
+from builder.adapters.engine import Container
+
+SH, BASH = ("/bin/sh", "-c"), ("bash", "-c")
 
 
-class _PodBackend(BaseBackend):  # type: ignore[misc]
+class _Backend(BaseBackend):  # type: ignore[misc]
     NAME = "imagebuild"
 
-    def __init__(self, pod: Pod) -> None:
-        super().__init__(pod.name)
-        self._pod = pod
+    def __init__(self, name: str, container: Container, shell: Sequence[str], user: str) -> None:
+        super().__init__(name)
+        self._container, self._shell, self._user = container, shell, user
 
     def run(self, command: str, *args: str, **kwargs: Any) -> CommandResult:
         command = self.get_command(command, *args)
-        output = self._pod.container.stream(["/bin/sh", "-c", command])
+        words = [*self._shell, command] if self._shell else shlex.split(command)
+        output = self._container.stream(words, user=self._user)
         stdout = b"".join(output)
         done = output.finish()
         return self.result(done.code, command.encode(), stdout, done.stderr)
+
+    def decode(self, data: bytes) -> str:
+        return data.decode(errors="replace")
 
     def get_encoding(self) -> str:
         return "utf-8"
 
 
-def host_of(pod: Pod) -> Host:
-    backend = _PodBackend(pod)
+def host_of(name: str, container: Container, shell: Sequence[str], user: str) -> Host:
+    backend = _Backend(name, container, shell, user)
     host = Host(backend)
     backend.set_host(host)
     return host
+
+
+def glob(host: Host, patterns: Iterable[str], test: str = "-e") -> list[str]:
+    """The paths that match and pass `test`, in the order of the patterns. Only `*` is a wildcard."""
+    words = " ".join("*".join(map(shlex.quote, pattern.split("*"))) for pattern in patterns)
+    script = f"""for path in {words}; do [ ! {test} "$path" ] || printf '%s\\0' "$path"; done"""
+    return str(host.check_output(script)).split("\0")[:-1]

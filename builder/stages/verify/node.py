@@ -41,10 +41,9 @@ class Node:
         return [AGENT_HEALTH, *([GCS_HEALTH] if self.is_head else [])] if self.has_dashboard else []
 
     @property
-    def kuberay_probe(self) -> list[str]:
-        """The readiness and liveness probe that KubeRay gives this kind of pod."""
-        steps = (f"wget --tries 1 -T 10 -q -O- {url} | grep success" for url in self.health_urls)
-        return ["bash", "-c", " && ".join(steps)]
+    def kuberay_probe(self) -> str:
+        """The readiness and liveness probe that KubeRay runs under bash in this kind of pod."""
+        return " && ".join(f"wget --tries 1 -T 10 -q -O- {url} | grep success" for url in self.health_urls)
 
     def start_script(self, resources: Sequence[str] = ()) -> str:
         """`resources` are options of `ray start`, in place of the number of CPUs."""

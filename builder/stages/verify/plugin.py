@@ -12,16 +12,16 @@ from testinfra.host import Host
 
 from builder.adapters.process import redact
 from builder.errors import ImagebuildError, InputError, Origin, nearest, shown
+from builder.formats.ray_service import RayService, read_ray_services
 from builder.model.checks import CheckResult, Status, VerifyOptions
-from builder.progress import step
-from builder.stages.manifests.service import RayService, read_ray_services
-from builder.stages.verify.check import Check, Failure, Note
+from builder.progress import track
 from builder.stages.verify.deadline import Hang
+from builder.stages.verify.definitions import Check, Failure, Note
 from builder.stages.verify.diagnosis import diagnose
-from builder.stages.verify.host import host_of
+from builder.stages.verify.host import SH
+from builder.stages.verify.inspection import InspectedImage
 from builder.stages.verify.node import Node
 from builder.stages.verify.pod import Crash
-from builder.stages.verify.survey import Image
 from builder.stages.verify.testbed import Testbed
 from builder.stages.verify.tracebacks import plain
 
@@ -30,11 +30,11 @@ _MANIFEST = "manifest"
 
 
 class Checks:
-    def __init__(self, testbed: Testbed, options: VerifyOptions, patience: float) -> None:
+    def __init__(self, testbed: Testbed, options: VerifyOptions, slowdown: float) -> None:
         self.results: dict[str, CheckResult] = {}
         self.abort: BaseException | None = None
         """What ended the run early. pytest would swallow it, so the caller raises it."""
-        self._testbed, self._options, self._patience = testbed, options, patience
+        self._testbed, self._options, self._slowdown = testbed, options, slowdown
         self._services = [service for path in options.manifests for service in read_ray_services(path)]
         self._checks: dict[pytest.Item, Check] = {}
         self._started, self._captured_before, self._note = 0.0, 0, ""
@@ -44,13 +44,13 @@ class Checks:
         return self._testbed
 
     @pytest.fixture(scope="session")
-    def image(self) -> Image:
+    def image(self) -> InspectedImage:
         return self._testbed.image
 
     @pytest.fixture(scope="session")
     def host(self) -> Host:
         """The container in which the head runs."""
-        return host_of(self._testbed.pod)
+        return self._testbed.pod.host(SH)
 
     @pytest.fixture(scope="session")
     def node(self) -> Node:
@@ -100,15 +100,15 @@ class Checks:
         return sorted(chosen, key=lambda item: self._checks[item].position)
 
     def _run(self, items: list[pytest.Item]) -> None:
-        with step(f"inspect {self._testbed.reference}"):
+        with track(f"inspect {self._testbed.reference}"):
             try:
-                with self._testbed.deadline.limit(_HOUSEKEEPING_SECONDS * self._patience):
+                with self._testbed.deadline.limit(_HOUSEKEEPING_SECONDS * self._slowdown):
                     _ = self._testbed.image
-            except (Crash, Hang):
+            except (Crash, Hang, AssertionError):  # testinfra asserts that its commands succeed.
                 cause = f"the shell or the Python of {self._testbed.reference} does not answer"
                 raise InputError(cause, "Check that `bash -c 'python -V'` works in the image.") from None
         for item, following in zip(items, [*items[1:], None], strict=False):
-            with step(f"check {self._checks[item].id}"):
+            with track(f"check {self._checks[item].id}"):
                 self._started, self._note = time.monotonic(), ""
                 self._captured_before = len(self._testbed.captured())
                 item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
@@ -118,9 +118,9 @@ class Checks:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Function) -> Generator[None]:
         check = self._checks[item]
-        for ground in (*(["node"] if "node" in item.fixturenames else []), *check.needs):
-            if ground in self.results and self.results[ground].status is Status.FAILED:
-                pytest.skip(f"it builds on {ground}, which failed")
+        for needed in (*(["node"] if "node" in item.fixturenames else []), *check.needs):
+            if needed in self.results and self.results[needed].status is Status.FAILED:
+                pytest.skip(f"it builds on {needed}, which failed")
         return (yield from self._limited(item))
 
     @pytest.hookimpl(wrapper=True)
@@ -133,7 +133,7 @@ class Checks:
 
     def _limited(self, item: pytest.Item) -> Generator[None]:
         with self._testbed.deadline.limit(
-            self._options.timeout or self._checks[item].seconds * self._patience
+            self._options.timeout or self._checks[item].seconds * self._slowdown
         ):
             return (yield)
 
@@ -174,7 +174,7 @@ class Checks:
                 return error
             case Crash():
                 try:
-                    with self._testbed.deadline.limit(_HOUSEKEEPING_SECONDS * self._patience):
+                    with self._testbed.deadline.limit(_HOUSEKEEPING_SECONDS * self._slowdown):
                         captured = self._testbed.captured()[self._captured_before :]
                         return diagnose(error, self._testbed, seconds, captured)
                 except Hang:

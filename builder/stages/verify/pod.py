@@ -7,21 +7,23 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
+from testinfra.host import Host
+
 from builder.adapters import archive
 from builder.adapters.engine import Container
-from builder.adapters.process import Finished
 from builder.progress import log
 from builder.stages.verify.deadline import Deadline
+from builder.stages.verify.host import BASH, host_of
 
 PROBES = "/imagebuild-probes"
 _ANSWER = "imagebuild-answer: "
 
 
 @dataclass(frozen=True)
-class Entry:
+class Interpreter:
     """How to reach an image's Ray: the shell that has it on PATH, and the Python that has it installed."""
 
-    shell: tuple[str, ...] = ("bash", "-c")
+    shell: tuple[str, ...] = BASH
     python: str = "python"
 
 
@@ -42,28 +44,24 @@ class Pod:
     name: str
     container: Container
     address: str
-    entry: Entry
+    interpreter: Interpreter
     deadline: Deadline
 
     def install_probes(self) -> None:
         self.container.upload("/", _probe_archive())
 
-    def run(self, *command: str, **options: Any) -> Finished:
-        """Run a program in the environment that Ray starts in. Options: `env`, `user` and `workdir`."""
-        return self.container.run(self.in_shell(command), **options)
-
-    def in_shell(self, command: Sequence[str]) -> list[str]:
-        return [*self.entry.shell, 'exec "$@"', "-", *command]
+    def host(self, shell: Sequence[str] | None = None, user: str = "") -> Host:
+        """By default its commands run in the shell that Ray starts in. An empty `shell` means none."""
+        return host_of(self.name, self.container, self.interpreter.shell if shell is None else shell, user)
 
     def probe_command(self, name: str, seconds: float, python: str | None, /, **given: Any) -> list[str]:
-        return [python or self.entry.python, f"{PROBES}/run.py", name, str(seconds), json.dumps(given)]
+        words = [python or self.interpreter.python, f"{PROBES}/run.py", name, str(seconds), json.dumps(given)]
+        return [*self.interpreter.shell, 'exec "$@"', "-", *words]
 
-    def probe(
-        self, name: str, failing: str, /, *, python: str | None = None, user: str = "", **given: Any
-    ) -> Any:
+    def probe(self, name: str, failing: str, /, *, python: str | None = None, **given: Any) -> Any:
         """What `main(**given)` of a probe returns. If it raises or hangs, the check fails with `failing`."""
         log.debug("probe %s in the %s container", name, self.name)
-        done = self.run(*self.probe_command(name, self.deadline.left, python, **given), user=user)
+        done = self.container.run(self.probe_command(name, self.deadline.left, python, **given))
         _, answered, rest = done.stdout.rpartition(_ANSWER)
         if not answered:
             output, hung, _ = done.stderr.partition("Timeout (")  # faulthandler's words

@@ -31,7 +31,7 @@ from builder.stages.verify.testbed import Testbed
 
 _OWN_CHECKS = Path(__file__).with_name("checks")
 # How many times longer each check may take under QEMU.
-_EMULATED_PATIENCE = 8
+_EMULATION_SLOWDOWN = 8
 
 
 def verify_image(reference: str, target: Target | None, options: VerifyOptions) -> ImageReport:
@@ -42,7 +42,7 @@ def verify_image(reference: str, target: Target | None, options: VerifyOptions) 
     name = target.name if target else reference
     with closing(Sandbox(engine)) as sandbox:
         testbed = Testbed(sandbox, reference, about, target)
-        checks = Checks(testbed, options, 1 if platform is engine.platform else _EMULATED_PATIENCE)
+        checks = Checks(testbed, options, 1 if platform is engine.platform else _EMULATION_SLOWDOWN)
         _run_pytest(checks, target.definition.path.with_suffix(".checks").resolve() if target else None)
         results = list(checks.results.values())
         failed = any(result.status is Status.FAILED for result in results)

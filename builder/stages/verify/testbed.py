@@ -13,9 +13,10 @@ from builder.adapters.sandbox import Sandbox
 from builder.errors import InputError, SurroundingsError
 from builder.model.target import Target
 from builder.stages.verify.deadline import Deadline
+from builder.stages.verify.host import SH
+from builder.stages.verify.inspection import InspectedImage, inspect_image
 from builder.stages.verify.node import Node
-from builder.stages.verify.pod import Crash, Entry, Pod
-from builder.stages.verify.survey import Image, survey
+from builder.stages.verify.pod import Crash, Interpreter, Pod
 
 # The name that KubeRay gives a head's service.
 HEAD_NAME = "{}-svc.default.svc.cluster.local"
@@ -55,8 +56,8 @@ class Testbed:
         return _proxies_among(self.variables)
 
     @cached_property
-    def image(self) -> Image:
-        return survey(self.pod, self.reference, self.target)
+    def image(self) -> InspectedImage:
+        return inspect_image(self.pod, self.reference, self.target)
 
     @cached_property
     def pod(self) -> Pod:
@@ -90,7 +91,7 @@ class Testbed:
         pod = self.start_pod("outside", aliases=[OUTSIDE_NAME])
         given = {"name": OUTSIDE_NAME, "proxy_port": PROXY_PORT, "site_port": SITE_PORT, "log": _PROXY_LOG}
         command = pod.probe_command("outside", _LIFETIME_SECONDS, None, **given)
-        self.sandbox.spawn(pod.container, pod.in_shell(command))
+        self.sandbox.spawn(pod.container, command)
         pod.probe("health", "the check's own proxy and index do not start", ports=[PROXY_PORT, SITE_PORT])
         return pod
 
@@ -117,8 +118,8 @@ class Testbed:
             user=user,
             healthcheck={"test": ["NONE"]},
         )
-        entry = self._pods[0].entry if self._pods else Entry()
-        pod = Pod(name, container, self.sandbox.address(container), entry, self.deadline)
+        interpreter = self._pods[0].interpreter if self._pods else Interpreter()
+        pod = Pod(name, container, self.sandbox.address(container), interpreter, self.deadline)
         pod.install_probes()
         for folder in (host_options or {}).get("tmpfs", ()):
             # Over a folder that the image has, the engine keeps its mode but not its owner.
@@ -150,7 +151,7 @@ class Testbed:
         head_name = head.head_name if head else HEAD_NAME.format(pod.name)
         node = Node(pod, head_name, not head, self.image.has_extra("default"), self.image.has_extra("client"))
         self.nodes.append(node)
-        self.sandbox.spawn(pod.container, [*(shell or pod.entry.shell), node.start_script(resources)])
+        self.sandbox.spawn(pod.container, [*(shell or pod.interpreter.shell), node.start_script(resources)])
         try:
             node.wait_until_healthy(failing)
         except Crash as crash:
@@ -164,9 +165,15 @@ class Testbed:
         self.sandbox.stop(node.pod.container)
         self.nodes.remove(node)
 
+    def history(self) -> list[str]:
+        """The command that made each of the image's layers, oldest first."""
+        return self.sandbox.history(self.image_id)
+
     def proxied(self) -> list[str]:
         """The address of every request that has reached the proxy."""
-        return self.outside.run("cat", _PROXY_LOG).stdout.split() if "outside" in vars(self) else []
+        return (
+            self.outside.host(SH).run("cat %s", _PROXY_LOG).stdout.split() if "outside" in vars(self) else []
+        )
 
     def captured(self) -> list[str]:
         """Those of them that were meant for the cluster itself."""

@@ -1,4 +1,4 @@
-"""Projects made from `ray-serve`, so that their builds take most stages from the cache."""
+"""Projects made from `ray-serve`, so that their builds take most steps from the cache."""
 
 import os
 import shutil
@@ -11,8 +11,8 @@ import tomlkit
 from builder.adapters.cache import Cache
 from builder.adapters.engine import connect
 from builder.model.platform import Platform
+from builder.project import Project
 from builder.stages.build.records import blobs_in_use
-from builder.stages.project import Project
 from tests.conftest import run_imagebuild
 from tests.servers import self_signed
 

@@ -34,7 +34,7 @@ def files_of(image):
     return {path: state for path, state in files.items() if path not in ("proc", "sys")}
 
 
-def test_hadolint_passes_with_every_kind_of_stage(sample):
+def test_hadolint_passes_with_every_kind_of_step(sample):
     assert_hadolint_passes(sample.context / "Dockerfile")
 
 

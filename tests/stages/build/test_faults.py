@@ -23,7 +23,7 @@ LAYER = "pip-numpy"
 
 @pytest.fixture
 def unfinished(serve, serve_image):
-    """One stage has to be built again, in the engine."""
+    """One step has to be built again, in the engine."""
     serve.cache.blobs.path(digests(serve_image)[LAYER]).unlink()
     shutil.rmtree(serve.cache.root / "records/blobs")
     return serve

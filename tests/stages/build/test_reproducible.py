@@ -54,16 +54,16 @@ def test_two_checkouts_of_an_app_give_the_same_digest(serve):
 
 
 def test_each_file_on_which_two_builds_disagree_is_named(tmp_path):
-    stage, blobs = Script(name="run-1", written_at="images/a.toml:9"), Cache(tmp_path).blobs
+    step, blobs = Script(name="run-1", written_at="images/a.toml:9"), Cache(tmp_path).blobs
     sealer = Sealer(blobs, tmp_path, Compression.GZIP)
     first, second = (
-        Image(PLATFORM, b"", (sealer.seal(stage.name, stage, [Entry("same"), *entries]),))
+        Image(PLATFORM, b"", (sealer.seal(step.name, step, [Entry("same"), *entries]),))
         for entries in (
             [Entry("etc/date", Inline(b"1")), Entry("etc/key", mode=0o600), Entry("etc/once")],
             [Entry("etc/date", Inline(b"2")), Entry("etc/key", mode=0o644)],
         )
     )
-    assert differences(blobs, Plan(PLATFORM, {stage.name: stage}, {}), first, second) == [
+    assert differences(blobs, Plan(PLATFORM, {step.name: step}, {}), first, second) == [
         Difference("run-1", "/etc/date", "differs in its content", "images/a.toml:9"),
         Difference("run-1", "/etc/key", "differs in its mode", "images/a.toml:9"),
         Difference("run-1", "/etc/once", "is in only one of the builds", "images/a.toml:9"),

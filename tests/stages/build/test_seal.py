@@ -18,7 +18,7 @@ TEXT = b"".join(b"line %d\n" % (number * number) for number in range(300_000))
 
 def sealed(folder, entries, compression=Compression.GZIP):
     blobs = Cache(folder).blobs
-    layer = seal.Sealer(blobs, folder, compression).seal("layer", Files(name="stage"), entries)
+    layer = seal.Sealer(blobs, folder, compression).seal("layer", Files(name="step"), entries)
     with seal.opened(blobs, layer) as stream:
         plain = stream.read()
     packed = blobs.path(layer.digest).read_bytes()

@@ -10,12 +10,12 @@ from builder.adapters.cache import Cache
 from builder.adapters.engine import connect
 from builder.model.oci import digest_of
 from builder.model.target import Target
-from builder.stages.build.workshops import kept_tag
-from builder.stages.project import Project
-from builder.stages.render.plan import plan_image
+from builder.project import Project
+from builder.stages.build.runner import kept_tag
+from builder.stages.plan.steps import plan_image
 from tests.servers import output_of, running_registry, unanswered_address
 from tests.stages.build.conftest import PLATFORM, Copy, digests, rebuilt
-from tests.stages.test_publish import read_back, skopeo
+from tests.stages.publish.test_publish import read_back, skopeo
 
 pytestmark = [pytest.mark.engine, pytest.mark.online]
 

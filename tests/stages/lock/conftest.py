@@ -11,12 +11,12 @@ import pytest
 
 from builder import pipeline
 from builder.adapters.packages import conda_member
+from builder.adapters.sources.fetcher import Fetcher
 from builder.model.lock import LockedDebian
 from builder.model.locking import LockOptions
 from builder.model.platform import Platform
-from builder.stages.fetch import fetch_files
-from builder.stages.lock import image
-from builder.stages.project import Project, Selection
+from builder.project import Project, Selection
+from builder.stages.lock import image_solver
 from tests.conftest import REPOSITORY
 from tests.indexes import Channels, Index
 from tests.surroundings import at_home
@@ -82,7 +82,7 @@ class World:
         self.empty_cache()
         project = self.project
         files = project.read_lock("app", self.platform).files()
-        fetch_files(project, files, definition=project.definition("app"))
+        Fetcher(project.settings, project.definition("app")).fetch(files)
         return all(project.cache.files.verify(file.sha256) for file in files)
 
     def written(self):
@@ -98,7 +98,7 @@ def _world(root, monkeypatch, micromamba):
     at_home(root / "home", monkeypatch)
     with Index() as pypi, Channels() as conda, Index(bare=True) as torch:
         world = World(root / "project", pypi, conda, torch, [])
-        monkeypatch.setattr(image, "solve_debian", no_debian)
+        monkeypatch.setattr(image_solver, "solve_debian", no_debian)
         monkeypatch.setenv("PATH", f"{micromamba.parent}:{os.environ['PATH']}")
         for kind, url in {"PIP": pypi.simple, "CONDA": conda.url, "TORCH": f"{torch.url}/whl"}.items():
             monkeypatch.setenv(f"IMAGEBUILD_{kind}_MIRROR", url)
@@ -122,7 +122,7 @@ def micromamba(tmp_path_factory):
         return Path(found)
     project, program = Project(REPOSITORY), tmp_path_factory.mktemp("bin") / "micromamba"
     package = project.read_lock("ray-serve", Platform.of_machine()).installer
-    fetch_files(project, [package])
+    Fetcher(project.settings).fetch([package])
     archive = project.cache.files.path(package.sha256)
     program.write_bytes(conda_member(archive, package.filename, "bin/micromamba"))
     program.chmod(0o755)

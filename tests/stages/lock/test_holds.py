@@ -4,8 +4,9 @@ import pytest
 
 from builder.errors import InputError
 from builder.model.platform import Platform
-from builder.stages.lock.holds import PROGRAM, SYSTEM, read_holds
-from builder.stages.project import Project
+from builder.project import Project
+from builder.project.holds_file import read_holds
+from builder.stages.lock.holds import PROGRAM, SYSTEM
 
 
 @pytest.mark.parametrize("text", ["", "{}", '[{"package": "a"}]', "<<<<<<< HEAD\n[]"])

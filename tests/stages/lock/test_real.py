@@ -10,11 +10,11 @@ import requests
 from uv import find_uv_bin
 
 from builder.adapters.engine import connect
-from builder.adapters.sources_debian import OFFICIAL_IMAGE
+from builder.adapters.sources.debian import OFFICIAL_IMAGE
 from builder.model.cuda import cuda_facts
 from builder.model.lock import PipPackage
 from builder.model.platform import Platform
-from builder.stages.project import Project
+from builder.project import Project
 from tests.conftest import REPOSITORY
 from tests.indexes import Index, commit
 from tests.servers import PASSWORD, USER, free_port, listening, running_proxy

@@ -7,7 +7,7 @@ import pytest
 
 from builder import pipeline
 from builder.model.refreshing import RefreshOptions
-from builder.stages.project import Project, Selection
+from builder.project import Project, Selection
 from builder.stages.verify import diagnosis
 
 SPEC = """

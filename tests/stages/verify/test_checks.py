@@ -9,7 +9,7 @@ from builder.adapters.engine import connect
 from builder.model.platform import Platform
 from builder.model.runtime import environment, settings_files
 from builder.model.spec import Runtime
-from builder.stages.project import Project
+from builder.project import Project
 from tests.servers import output_of, self_signed, wait_until
 from tests.stages.verify.conftest import SITE, failure, having
 

@@ -1,6 +1,6 @@
 """A second container joins by the head's service name, and gets work in every env."""
 
-from builder.stages.verify.check import Failure, Note, check
+from builder.stages.verify.definitions import Failure, Note, check
 from builder.stages.verify.testbed import Testbed
 
 

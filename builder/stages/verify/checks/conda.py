@@ -4,10 +4,10 @@ import shlex
 
 import pytest
 
-from builder.stages.verify.check import Failure, Note, check
-from builder.stages.verify.environment import Environment
+from builder.stages.verify.definitions import Failure, Note, check
+from builder.stages.verify.environment import InstalledEnv
+from builder.stages.verify.inspection import InspectedImage
 from builder.stages.verify.pod import Crash
-from builder.stages.verify.survey import Image
 from builder.stages.verify.testbed import Testbed
 
 
@@ -23,7 +23,7 @@ def test_each_baked_env_activates_and_runs_a_task(testbed: Testbed, note: Note) 
     note(f"activated in a shell, and ran a task: {', '.join(image.baked)}")
 
 
-def _fit_for_ray(image: Image, name: str) -> Environment:
+def _fit_for_ray(image: InspectedImage, name: str) -> InstalledEnv:
     """Ray does not report a worker that cannot start: the task would wait for ever."""
     needed = f"Python {image.main.python_version} and Ray {image.ray}"
     remedy = f"install {needed} in it, as in the main environment"
@@ -36,25 +36,26 @@ def _fit_for_ray(image: Image, name: str) -> Environment:
     return env
 
 
-def _activate(testbed: Testbed, env: Environment) -> None:
+def _activate(testbed: Testbed, env: InstalledEnv) -> None:
     remedy = "install the real conda: Ray cannot use micromamba in its place"
     if not (root := testbed.image.conda_root):
         raise Failure(f"the image has the env {env.name}, but no conda", remedy)
-    script = f". {shlex.quote(root)}/etc/profile.d/conda.sh && conda activate {shlex.quote(env.name)}"
-    done = testbed.pod.run("bash", "-c", f"{script} && python -c 'import sys; print(sys.prefix)'")
+    script = ". %s/etc/profile.d/conda.sh && conda activate %s && python -c 'import sys; print(sys.prefix)'"
+    done = testbed.pod.host().run("bash -c %s", script % (shlex.quote(root), shlex.quote(env.name)))
     if env.prefix not in done.stdout.splitlines():
-        raise Failure(f"conda activate {env.name} does not give that env's Python ({done.tail(1)})", remedy)
+        said = f"{done.stdout}\n{done.stderr}".strip().rpartition("\n")[2]
+        raise Failure(f"conda activate {env.name} does not give that env's Python ({said})", remedy)
 
 
-def _run_task(testbed: Testbed, env: Environment) -> None:
+def _run_task(testbed: Testbed, env: InstalledEnv) -> None:
     image, failing = testbed.image, f"Ray cannot run a task in the env {env.name}"
     request = image.target.definition.envs.get(env.name) if image.target else None
     variables = request.variables if request else {}
     try:
         ran = testbed.head.run_task(failing, {"conda": env.name}, variables=list(variables))
     except Crash as crash:
-        told = testbed.pod.run("bash", "-c", 'echo "$RAY_CONDA_HOME$CONDA_EXE"').stdout.strip()
-        if told or "conda" not in crash.output:
+        node = testbed.pod.host().environment()
+        if node.get("RAY_CONDA_HOME") or node.get("CONDA_EXE") or "conda" not in crash.output:
             raise
         raise Failure(
             f"{failing}, though it activates in a shell",

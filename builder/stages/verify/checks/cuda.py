@@ -7,7 +7,7 @@ import pytest
 
 from builder.model.checks import Package
 from builder.model.cuda import facts_of
-from builder.stages.verify.check import Failure, Note, check, listed
+from builder.stages.verify.definitions import Failure, Note, check, listed
 from builder.stages.verify.frameworks import Framework, frameworks_or_skip
 from builder.stages.verify.testbed import Testbed
 

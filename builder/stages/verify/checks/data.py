@@ -1,6 +1,6 @@
 """A batch goes from Arrow to pandas and back, so the two must suit each other, numpy and Ray."""
 
-from builder.stages.verify.check import Failure, Note, check
+from builder.stages.verify.definitions import Failure, Note, check
 from builder.stages.verify.testbed import Testbed
 
 _ROWS = 8

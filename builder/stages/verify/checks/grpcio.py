@@ -2,7 +2,7 @@
 
 import pytest
 
-from builder.stages.verify.check import Failure, Note, check
+from builder.stages.verify.definitions import Failure, Note, check
 from builder.stages.verify.testbed import Testbed
 
 

@@ -1,6 +1,6 @@
 """The job is submitted from another container to the head's service name, as a RayJob's is."""
 
-from builder.stages.verify.check import Note, check
+from builder.stages.verify.definitions import Note, check
 from builder.stages.verify.pod import Crash
 from builder.stages.verify.testbed import Testbed
 

@@ -1,6 +1,7 @@
 """A cluster of its own, under the users and shells that KubeRay and OpenShift impose."""
 
-from builder.stages.verify.check import Failure, Note, check
+from builder.stages.verify.definitions import Failure, Note, check
+from builder.stages.verify.host import BASH
 from builder.stages.verify.node import Node
 from builder.stages.verify.pod import Crash, Pod
 from builder.stages.verify.testbed import Testbed
@@ -22,13 +23,13 @@ def test_kuberay_can_start_and_probe_the_image(testbed: Testbed, note: Note) -> 
     failing = f"a head does not stay up as uid {_ARBITRARY} in group 0"
     pod = testbed.start_pod("kuberay-head", user=f"{_ARBITRARY}:0")
     _can_write(pod, _ARBITRARY)
-    head = testbed.start_node(pod, failing, shell=["bash", "-c"])
+    head = testbed.start_node(pod, failing, shell=BASH)
     _probe(head, _ARBITRARY)
 
     pod = testbed.start_pod("kuberay-worker", user="1000")
     _can_write(pod, "1000")
-    waited = pod.run("ray", "health-check", "--address", head.gcs_address)
-    if waited.code:
+    waited = pod.host().run("ray health-check --address %s", head.gcs_address)
+    if waited.failed:
         raise Crash("the worker's init container cannot reach the head", pod, waited.stdout + waited.stderr)
     failing = "a worker does not join as uid 1000 under bash -lc"
     worker = testbed.start_node(pod, failing, head=head, shell=["bash", "-lc"])
@@ -41,8 +42,8 @@ def test_kuberay_can_start_and_probe_the_image(testbed: Testbed, note: Note) -> 
 
 
 def _has_the_programs(testbed: Testbed) -> None:
-    run = testbed.pod.container.run
-    if absent := [name for name in _PROGRAMS if run(["bash", "-c", f"command -v {name}"]).code]:
+    host = testbed.pod.host(BASH)
+    if absent := [name for name in _PROGRAMS if not host.exists(name)]:
         reasons = (
             f"there is no {name} on PATH, which {_PROGRAMS[name]} cannot do without" for name in absent
         )
@@ -55,14 +56,14 @@ def _has_the_programs(testbed: Testbed) -> None:
 
 def _can_write(pod: Pod, uid: str) -> None:
     """Ray's own error for this is a bare PermissionError."""
-    script = (
-        'folder="${RAY_TMPDIR:-${TMPDIR:-/tmp}}/ray"; echo "$folder"; mkdir -p "$folder" && test -w "$folder"'
-    )
-    if (done := pod.run("bash", "-c", script)).code:
+    host = pod.host()
+    variables = host.environment()
+    folder = f"{variables.get('RAY_TMPDIR') or variables.get('TMPDIR') or '/tmp'}/ray"
+    if host.run("mkdir -p %s && test -w %s", folder, folder).failed:
         remedy = "remove that folder from the image, or make it writable for all (chmod 1777)"
-        raise Failure(f"uid {uid} cannot write to {done.stdout.strip()}, where Ray keeps its session", remedy)
+        raise Failure(f"uid {uid} cannot write to {folder}, where Ray keeps its session", remedy)
 
 
 def _probe(node: Node, uid: str) -> None:
-    if (done := node.pod.container.run(node.kuberay_probe)).code:
+    if (done := node.pod.host(BASH).run(node.kuberay_probe)).failed:
         raise Crash(f"KubeRay's probe fails as uid {uid}", node.pod, done.stderr)

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from builder.stages.manifests.service import Application, RayService
-from builder.stages.verify.check import Failure, Note, check
+from builder.formats.ray_service import Application, RayService
+from builder.stages.verify.definitions import Failure, Note, check
 from builder.stages.verify.node import DASHBOARD_PORT
 from builder.stages.verify.pod import Crash, Pod
 from builder.stages.verify.testbed import Testbed

@@ -1,6 +1,6 @@
 """`ray start` exits 0 even when an agent is about to die, so the node is asked again after some work."""
 
-from builder.stages.verify.check import Note, check
+from builder.stages.verify.definitions import Note, check
 from builder.stages.verify.node import Node
 
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from builder.stages.verify.check import Failure, Note, check
 from builder.stages.verify.checks.client import connect_client
 from builder.stages.verify.checks.job import submit_job
+from builder.stages.verify.definitions import Failure, Note, check
 from builder.stages.verify.diagnosis import captured_by_proxy
 from builder.stages.verify.testbed import SITE_URL, Testbed
 
@@ -21,11 +21,10 @@ def test_only_outbound_requests_go_through_the_proxy(testbed: Testbed, note: Not
     spared = ["a worker"]
     if image.has_extra("default"):
         for node in nodes:
-            node.pod.run(*node.kuberay_probe)
+            node.pod.host().run(node.kuberay_probe)
         _nothing_is_captured(testbed)
         submit_job(testbed)
-        has_wget = testbed.pod.run("wget", "--help").code == 0
-        spared += ["a job", "KubeRay's probes"] if has_wget else ["a job"]
+        spared += ["a job", "KubeRay's probes"] if testbed.pod.host().exists("wget") else ["a job"]
     if image.has_extra("client"):
         connect_client(testbed)
         spared.append("Ray Client")

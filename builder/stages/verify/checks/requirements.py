@@ -4,13 +4,15 @@ from collections.abc import Mapping
 
 from packaging.utils import canonicalize_name
 
-from builder.stages.verify.check import Failure, Note, check, listed
-from builder.stages.verify.environment import Environment, same_version
-from builder.stages.verify.survey import Image
+from builder.stages.verify.definitions import Failure, Note, check, listed
+from builder.stages.verify.environment import InstalledEnv, same_version
+from builder.stages.verify.inspection import InspectedImage
 
 
 @check("requirements", position=20)
-def test_every_requirement_is_met_and_the_lock_is_what_is_installed(image: Image, note: Note) -> None:
+def test_every_requirement_is_met_and_the_lock_is_what_is_installed(
+    image: InspectedImage, note: Note
+) -> None:
     for env in image.envs:
         if unmet := env.unmet(image.extras(env)):
             raise Failure(
@@ -34,7 +36,7 @@ def test_every_requirement_is_met_and_the_lock_is_what_is_installed(image: Image
     note(f"{counts}; {'all as locked' if image.lock else 'the image has no lock'}")
 
 
-def _own_packages(image: Image, name: str) -> dict[str, str]:
+def _own_packages(image: InspectedImage, name: str) -> dict[str, str]:
     """The project's own folders are installed, but are in no lock."""
     if image.target:
         return {folder.name: folder.version for folder in image.target.definition.envs[name].folders}
@@ -42,7 +44,7 @@ def _own_packages(image: Image, name: str) -> dict[str, str]:
     return {package: env.versions[package] for package in env.from_folders} if env else {}
 
 
-def differences(env: Environment, locked: Mapping[str, str]) -> list[str]:
+def differences(env: InstalledEnv, locked: Mapping[str, str]) -> list[str]:
     pins: dict[str, str] = {canonicalize_name(name): version for name, version in locked.items()}
     return [
         f"{name} is {env.versions.get(name, 'absent')}, "

@@ -5,8 +5,8 @@ from typing import Any
 from packaging.version import Version
 
 from builder.adapters.process import redact
-from builder.stages.verify.check import Failure, Note, check
-from builder.stages.verify.survey import Image
+from builder.stages.verify.definitions import Failure, Note, check
+from builder.stages.verify.inspection import InspectedImage
 from builder.stages.verify.testbed import OUTSIDE_NAME, PROXY_URL, SITE_URL, Testbed
 
 _FIRST_RAY_WITH_UV = Version("2.40")
@@ -41,7 +41,7 @@ def test_a_runtime_env_installs_from_a_private_index(testbed: Testbed, note: Not
     note(f"a wheel from a private index installs with {' and '.join(installers)}{configured}")
 
 
-def _compare_indexes(image: Image, settings: dict[str, Any], has_uv: bool) -> None:
+def _compare_indexes(image: InspectedImage, settings: dict[str, Any], has_uv: bool) -> None:
     remedy = image.remedy(
         spec="name the index with [runtime] pip-index in {spec} alone, then run imagebuild build",
         dockerfile="set PIP_INDEX_URL and UV_DEFAULT_INDEX to the same address in the image's ENV",

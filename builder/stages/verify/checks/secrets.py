@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from builder.stages.verify.check import Failure, Note, check, listed
+from builder.stages.verify.definitions import Failure, Note, check, listed
+from builder.stages.verify.host import SH, glob
 from builder.stages.verify.testbed import Testbed
 
 _IN_A_HOME = (
@@ -13,22 +14,10 @@ _IN_A_HOME = (
     *(".gitconfig", ".git-credentials", ".ray/auth_token"),
 )
 _IN_A_PREFIX = ("pip.conf", ".condarc", "condarc", "condarc.d/*", "conda-meta/state")
-_OF_THE_SYSTEM = (
-    *(
-        "/etc/pip.conf",
-        "/etc/xdg/pip/pip.conf",
-        "/etc/uv/uv.toml",
-        "/etc/conda/.condarc",
-        "/etc/conda/condarc",
-    ),
-    *("/etc/apt/auth.conf", "/etc/apt/auth.conf.d/*", "/etc/apt/apt.conf", "/etc/apt/apt.conf.d/*"),
-    *(
-        "/etc/apt/sources.list",
-        "/etc/apt/sources.list.d/*",
-        "/etc/environment",
-        "/etc/profile.d/*",
-        "/etc/wgetrc",
-    ),
+_IN_ETC = (
+    *("pip.conf", "xdg/pip/pip.conf", "uv/uv.toml", "conda/.condarc", "conda/condarc"),
+    *("apt/auth.conf", "apt/auth.conf.d/*", "apt/apt.conf", "apt/apt.conf.d/*"),
+    *("apt/sources.list", "apt/sources.list.d/*", "environment", "profile.d/*", "wgetrc"),
 )
 _FILE_VARIABLES = ("PIP_CONFIG_FILE", "UV_CONFIG_FILE", "CONDARC", "NETRC", "RAY_AUTH_TOKEN_PATH")
 
@@ -69,16 +58,16 @@ def _places(testbed: Testbed) -> Iterator[tuple[str, str]]:
     variables, image = testbed.variables, testbed.image
     for name, value in variables.items():
         yield f"the variable {name}", f"{name}={value}"
-    for number, command in enumerate(testbed.sandbox.history(testbed.image_id), 1):
+    for number, command in enumerate(testbed.history(), 1):
         yield f"step {number} of the history", command
     homes = ["/root", "/home/*", variables.get("HOME", "/root")]
     prefixes = [*(env.prefix for env in image.envs), *filter(None, [image.conda_root])]
     patterns = [
         *(f"{home}/{name}" for home in homes for name in _IN_A_HOME),
         *(f"{prefix}/{name}" for prefix in prefixes for name in _IN_A_PREFIX),
-        *_OF_THE_SYSTEM,
+        *(f"/etc/{name}" for name in _IN_ETC),
         *(variables[name] for name in _FILE_VARIABLES if name in variables),
     ]
-    yield from testbed.pod.probe(
-        "settings_files", "the settings cannot be read", user="0", patterns=patterns
-    ).items()
+    host = testbed.pod.host(SH, user="0")
+    for path in sorted(set(glob(host, patterns, "-f"))):
+        yield path, host.file(path).content_string[:100_000]

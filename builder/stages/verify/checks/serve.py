@@ -1,6 +1,6 @@
 """A FastAPI ingress is pickled on its way to a replica, which is where new releases have broken Serve."""
 
-from builder.stages.verify.check import Failure, Note, check
+from builder.stages.verify.definitions import Failure, Note, check
 from builder.stages.verify.testbed import Testbed
 
 

@@ -1,8 +1,6 @@
 """KubeRay, its autoscaler and Ray's VM launcher each start Ray under another shell, or under none."""
 
-import shlex
-
-from builder.stages.verify.check import Failure, Note, check, listed
+from builder.stages.verify.definitions import Failure, Note, check, listed
 from builder.stages.verify.testbed import Testbed
 
 _SHELLS = ("", "sh -c", "bash -c", "bash -lc", "bash -lic")
@@ -19,8 +17,7 @@ print("{_MARK}", "python in", os.path.realpath(sys.prefix), "and", ray)
 def test_python_and_ray_are_the_same_under_every_shell(testbed: Testbed, note: Note) -> None:
     shells_by_programs: dict[str, list[str]] = {}
     for shell in _SHELLS:
-        python = ["python", "-c", _WHICH]
-        done = testbed.pod.container.run([*shell.split(), shlex.join(python)] if shell else python)
+        done = testbed.pod.host(shell.split()).run("python -c %s", _WHICH)
         programs = done.stdout.partition(_MARK)[2].partition("\n")[0].strip() or "no python"
         shells_by_programs.setdefault(programs, []).append(shell or "no shell")
     found = [f"{programs} with {', '.join(shells)}" for programs, shells in shells_by_programs.items()]

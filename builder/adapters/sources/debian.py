@@ -1,0 +1,106 @@
+"""Where Debian's two archives are, according to a Debian system's own apt sources."""
+
+import platform
+import re
+import shutil
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from builder.errors import SurroundingsError
+from builder.progress import track
+
+if TYPE_CHECKING:
+    from builder.adapters.engine import Container
+
+DEBIAN, SECURITY = "debian", "debian-security"
+KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
+OFFICIAL_IMAGE = "debian:stable-slim"
+
+_SUITE = re.compile(r"(bullseye|bookworm|trixie|forky|sid|(old|un)?stable|testing)(?P<security>-security)?")
+
+
+def host_is_debian() -> bool:
+    with suppress(OSError):
+        has_apt = shutil.which("apt-get") is not None and Path(KEYRING).exists()
+        return has_apt and platform.freedesktop_os_release().get("ID") == "debian"
+    return False
+
+
+def archives_at(mirror: str) -> dict[str, str]:
+    """Mirrors keep the security archive beside the main one."""
+    return {DEBIAN: mirror.rstrip("/"), SECURITY: f"{mirror.rstrip('/')}-security"}
+
+
+def archives_of_host() -> dict[str, str]:
+    folder = Path("/etc/apt/sources.list.d")
+    texts = []
+    for path in [folder.with_suffix(""), *sorted(folder.glob("*.sources")), *sorted(folder.glob("*.list"))]:
+        with suppress(OSError):
+            texts.append(path.read_text(errors="replace"))
+    return archives_in("\n\n".join(texts))
+
+
+def archives_of_official_image() -> dict[str, str]:
+    with official_container() as container:
+        listed = container.run(["sh", "-c", "sed -s '$G' /etc/apt/sources.list /etc/apt/sources.list.d/*"])
+    return archives_in(listed.stdout)
+
+
+@contextmanager
+def official_container() -> Iterator["Container"]:
+    """It shares the host's network, so that a mirror or proxy on loopback serves it too."""
+    from builder.adapters.engine import connect, engine_errors
+
+    try:
+        engine = connect()
+        if not engine.inspect(OFFICIAL_IMAGE):
+            with track(f"Pull {OFFICIAL_IMAGE}"), engine_errors(f"pull {OFFICIAL_IMAGE}"):
+                engine.api.pull(OFFICIAL_IMAGE)
+    except SurroundingsError as error:
+        cause = f"this machine is not Debian, so apt runs in {OFFICIAL_IMAGE}, but {error.cause}"
+        raise SurroundingsError(cause, error.remedy) from None
+    with engine.container(OFFICIAL_IMAGE, ["sleep", "3600"], network="host", user="root") as container:
+        yield container
+
+
+def archives_in(sources: str) -> dict[str, str]:
+    """Pick Debian's own archives from apt sources in either format, which list other vendors' too."""
+    found: dict[str, str] = {}
+    for address, suite, key in sorted(apt_entries(sources), key=lambda entry: "/debian" not in entry[0]):
+        matched = _SUITE.fullmatch(suite)
+        if matched and (not key or "debian-archive" in key) and (url := _http_address(address)):
+            found.setdefault(SECURITY if matched["security"] else DEBIAN, url.rstrip("/"))
+    if DEBIAN not in found:
+        cause = "apt's sources name no Debian mirror that is reached by HTTP"
+        raise SurroundingsError(cause, "Set IMAGEBUILD_DEBIAN_MIRROR.")
+    return archives_at(found[DEBIAN]) | found
+
+
+def apt_entries(sources: str) -> Iterator[tuple[str, str, str]]:
+    """The address, suite and signing key of each source that has a `main` component."""
+    for stanza in re.split(r"\n\s*\n", sources):
+        one_line = r"^\s*deb\s+(?:\[(.*?)\]\s*)?(\S+)\s+(\S+)[^#\n]*\smain\b"
+        for options, address, suite in re.findall(one_line, stanza, re.MULTILINE):
+            yield address, suite, options.partition("signed-by=")[2]
+        fields = deb822_fields(stanza)
+        if fields["enabled"] != ["no"] and "main" in fields["components"]:
+            key = " ".join(fields["signed-by"])
+            yield from ((uri, suite, key) for uri in fields["uris"] for suite in fields["suites"])
+
+
+def deb822_fields(stanza: str) -> defaultdict[str, list[str]]:
+    """The words of each field, by its name in lower case."""
+    pairs = re.findall(r"^([\w-]+):(.*(?:\n[ \t].*)*)", stanza, re.MULTILINE)
+    return defaultdict(list, {name.lower(): value.split() for name, value in pairs})
+
+
+def _http_address(address: str) -> str | None:
+    # Debian's cloud images name a file that lists mirrors.
+    if address.startswith("mirror+file:"):
+        with suppress(OSError, StopIteration):
+            listed = Path(address.removeprefix("mirror+file:")).read_text().split()
+            return next(word for word in listed if word.startswith("http"))
+    return address if address.startswith(("http://", "https://")) else None

@@ -1,0 +1,132 @@
+"""Getting locked files into the cache. Network libraries load only when a file is missing."""
+
+import shutil
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import TYPE_CHECKING, TypeGuard
+from urllib.parse import quote
+
+from builder.adapters.cache import Cache
+from builder.adapters.settings import Settings
+from builder.adapters.sources.direct import local_sha256, make_again
+from builder.errors import RefusedError, SurroundingsError
+from builder.model.definition import Definition
+from builder.model.lock import CondaPackage, DebianPackage, LockedBase, LockedFile, PipPackage
+from builder.model.sources import Direct, direct_requirements, is_direct
+from builder.model.wording import counted, human_size, listed
+from builder.once import Once
+from builder.progress import track
+
+if TYPE_CHECKING:
+    from builder.adapters.download import Remote
+    from builder.adapters.sources.addresses import Sources
+
+_IF_WRONG = "Check the mirror, the proxy and the lock's history before you trust either."
+
+
+class Fetcher:
+    """A lock names no host, so each file is looked up in this machine's settings, the spec and its base."""
+
+    def __init__(
+        self, settings: Settings, definition: Definition | None = None, base: LockedBase | None = None
+    ) -> None:
+        self._settings, self._definition, self._base = settings, definition, base
+        self._cache, self._once = Cache(settings.cache_dir), Once()
+
+    def fetch(self, files: Sequence[LockedFile], *, offline: bool = False) -> int:
+        """Returns the bytes downloaded."""
+        if not (missing := self._missing(files)):
+            return 0
+        if offline:
+            cause = f"the cache lacks {_names(missing)}, and --offline forbids downloads"
+            raise SurroundingsError(cause, "Run imagebuild fetch where there is a network.")
+        from builder.adapters.download import Download, download_all
+
+        self._check_free_disk(missing)
+        made = [file for file in missing if _is_made_here(file)]
+        downloads = [
+            Download(file.filename, file.source, file.sha256, file.size, partial(self._locate, file))
+            for file in missing
+            if file not in made
+        ]
+        title = f"Download {counted(len(downloads), 'file')}"
+        received, lost = download_all(self._cache, self._cache.files, title, downloads, _IF_WRONG)
+        hashes = {file.sha256 for file in lost}
+        if gone := [*(file for file in missing if file.sha256 in hashes), *self.gone(made)]:
+            cause = f"{' and '.join(sorted({file.source for file in gone}))} no longer has {_names(gone)}"
+            raise RefusedError(cause, "Run imagebuild lock --repair, which replaces only such pins.")
+        return received + sum(file.size for file in made if file.source != "file")
+
+    def gone(self, files: Sequence[LockedFile]) -> list[LockedFile]:
+        """The files that neither the cache nor their source has. Those that are made here get cached."""
+        if not (missing := self._missing(files)):
+            return []
+        from builder.adapters.download import CONNECTIONS
+        from builder.adapters.http import naming
+
+        def exists(file: LockedFile) -> bool:
+            if _is_made_here(file):
+                return bool((direct := self._direct(file)) and make_again(self._cache, file, direct))
+            with naming(file.source):
+                return bool((remote := self._locate(file)) and remote.exists())
+
+        title = f"Look for {counted(len(missing), 'file')} at the source"
+        with self._cache.in_use(), track(title), ThreadPoolExecutor(CONNECTIONS) as pool:
+            return [file for file, found in zip(missing, pool.map(exists, missing), strict=True) if not found]
+
+    def _missing(self, files: Sequence[LockedFile]) -> list[LockedFile]:
+        unique = {file.sha256: file for file in files}
+        return [file for sha256, file in unique.items() if not self._cache.files.has(sha256)]
+
+    @property
+    def _sources(self) -> "Sources":
+        from builder.adapters.sources.addresses import Sources
+
+        return self._once("sources", lambda: Sources(self._settings, self._cache, self._definition))
+
+    def _locate(self, file: LockedFile) -> "Remote | None":
+        """None if the file's source does not list it."""
+        from builder.adapters.credentials import expanded
+        from builder.adapters.download import Remote
+        from builder.adapters.sources import base_image
+
+        if isinstance(file, CondaPackage):
+            return Remote(f"{self._sources.conda_channel(file.source)}/{quote(file.file)}")
+        if self._definition and file.source in base_image.SOURCES and not isinstance(file, PipPackage):
+            return base_image.locate(self._settings, self._definition, self._base, file)
+        if isinstance(file, DebianPackage):
+            return Remote(f"{self._sources.debian_archive(file.source)}/{quote(file.file)}")
+        if is_direct(file.source):
+            return Remote(expanded(direct.address, direct.origin)) if (direct := self._direct(file)) else None
+        page = self._sources.pip_files(file.source, file.name)
+        return next((Remote(each.url) for each in page if each.filename == file.filename), None)
+
+    def _direct(self, file: LockedFile) -> Direct | None:
+        written = direct_requirements(self._definition) if self._definition else []
+        named = (each for each in written if (each.name, each.source) == (file.name, file.source))
+        return next(
+            (each for each in named if each.kind != "file" or local_sha256(each) == file.sha256), None
+        )
+
+    def _check_free_disk(self, files: Sequence[LockedFile]) -> None:
+        from builder.adapters.download import bytes_begun
+
+        needed, root = (
+            sum(file.size - bytes_begun(self._cache, file.sha256) for file in files),
+            self._cache.root,
+        )
+        if needed > (free := shutil.disk_usage(root).free):
+            raise SurroundingsError(
+                f"the downloads need {human_size(needed)}, and {root} has {human_size(free)} free",
+                "Run imagebuild cache prune, or point IMAGEBUILD_CACHE_DIR at a larger disk.",
+            )
+
+
+def _is_made_here(file: LockedFile) -> TypeGuard[PipPackage]:
+    """Whether it is copied from beside the spec or packed from a git commit, and not downloaded."""
+    return isinstance(file, PipPackage) and (file.source == "file" or bool(file.commit))
+
+
+def _names(files: Sequence[LockedFile]) -> str:
+    return listed(sorted(file.filename for file in files), most=3)

@@ -1,0 +1,1 @@
+"""Other tools' files, read with the line of each value. Nothing in them is run."""

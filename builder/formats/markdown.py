@@ -1,0 +1,19 @@
+"""Markdown for a pull request, in which text from outside stays text."""
+
+import re
+from collections.abc import Sequence
+
+
+def table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    cells = [[cell.replace("|", r"\|") for cell in row] for row in (head, ["---"] * len(head), *rows)]
+    return "\n".join(f"| {' | '.join(row)} |" for row in cells)
+
+
+def code(text: str) -> str:
+    """A package's words stay words: in a code span they mention nobody, and link or close nothing."""
+    words = " ".join(re.sub(r"\\+\|", "|", text.replace("`", "'")).split())
+    return f"`{words}`" if words else ""
+
+
+def document(blocks: Sequence[str]) -> str:
+    return "\n\n".join(filter(None, blocks)) + "\n"

@@ -1,0 +1,117 @@
+"""What uv and Poetry add to a pyproject.toml, as plain requirements."""
+
+import os
+import re
+from collections.abc import Iterable
+from functools import cache
+from glob import glob
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from builder.errors import InputError
+from builder.formats.pip_syntax import parse_requirement
+from builder.formats.toml_file import Toml, read_toml
+from builder.model.definition import Located
+
+
+class Workspaces:
+    """uv's workspaces. Each is read once, however many of its members are named."""
+
+    def __init__(self) -> None:
+        self._read = cache(lambda path: read_toml(path, None))
+        self._members = cache(self._find_members)
+
+    def root_of(self, toml: Toml) -> Toml:
+        """The pyproject.toml of the workspace that this one is a member of, or else itself."""
+        path = Path(os.path.abspath(toml.path))
+        for folder in path.parent.parents if not toml["tool"]["uv"]["workspace"] else ():
+            if (above := folder / "pyproject.toml").is_file():
+                return self._read(above) if path in self._members(above).values() else toml
+        return toml
+
+    def placed(self, dependencies: Iterable[Toml], toml: Toml) -> list[Located]:
+        """Each dependency, at the place that `[tool.uv.sources]` gives it."""
+        root, found = self.root_of(toml), []
+        tables = [file["tool"]["uv"]["sources"].table() for file in (root, toml)]
+        sources = {canonicalize_name(name): source for table in tables for name, source in table.items()}
+        for dependency in dependencies:
+            asked, texts = parse_requirement(dependency.located), []
+            name = canonicalize_name(asked.name)
+            for source in sources[name].one_or_many() if name in sources else []:
+                if place := self._member(name, root, source) if source["workspace"] else _place(source):
+                    markers = [str(asked.marker or ""), source["marker"].text]
+                    texts.append(_requirement(name, asked.extras, f" @ {place}", markers))
+            found += [Located(text, dependency.origin) for text in texts or [dependency.text.strip()]]
+        return found
+
+    def _member(self, name: str, root: Toml, source: Toml) -> str:
+        if not (path := self._members(Path(os.path.abspath(root.path))).get(name)):
+            remedy = "Add its folder to members in [tool.uv.workspace]."
+            raise InputError(f"the workspace has no member {name}", remedy, source.origin)
+        return path.parent.as_uri()
+
+    def _find_members(self, root: Path) -> dict[str, Path]:
+        def matching(key: str) -> set[Path]:
+            patterns = [item.text for item in self._read(root)["tool"]["uv"]["workspace"][key].items()]
+            found = (glob(f"{pattern}/pyproject.toml", root_dir=root.parent) for pattern in patterns)
+            return {Path(os.path.abspath(root.parent / path)) for paths in found for path in paths}
+
+        paths = [root, *sorted(matching("members") - matching("exclude"))]
+        return {canonicalize_name(self._read(path)["project"]["name"].text): path for path in paths}
+
+
+def poetry_dependencies(poetry: Toml) -> dict[str, list[Located]]:
+    always, optional = [], []
+    for name, listed in poetry["dependencies"].table().items():
+        for each in listed.one_or_many() if name != "python" else []:
+            versions = poetry_range(each if isinstance(each.value, str) else each["version"])
+            pythons = re.findall(r"([<>=!~]+)([^,]+)", poetry_range(each["python"]))
+            markers = [each["markers"].text, *(f'python_version {op} "{version}"' for op, version in pythons)]
+            markers += [f'sys_platform == "{each["platform"].text}"'] if each["platform"] else []
+            extras = [extra.text for extra in each["extras"].items()]
+            text = _requirement(name, extras, f" @ {place}" if (place := _place(each)) else versions, markers)
+            if each["optional"]:
+                optional.append((canonicalize_name(name), Located(text, each.origin)))
+            else:
+                always.append(Located(text, each.origin))
+    extras_of = {
+        extra: {canonicalize_name(name.text) for name in names.items()}
+        for extra, names in poetry["extras"].table().items()
+    }
+    return {"": always} | {
+        extra: [w for n, w in optional if n in names] for extra, names in extras_of.items()
+    }
+
+
+def poetry_range(value: Toml) -> str:
+    """`^1.2` is `>=1.2,<2`, and `~1.2.3` is `>=1.2.3,<1.3`."""
+    if "|" in value.text:
+        raise InputError(f"pip cannot express {value.text}", "Write it as one range.", value.origin)
+    parts = []
+    for operator, version in re.findall(r"(\^|[~<>=!]*) *(\d[^\s,]*)", value.text):
+        if operator in ("^", "~"):
+            numbers = [int(number) for number in re.findall(r"\d+", re.split(r"[^\d.]", version)[0])]
+            first = next((index for index, number in enumerate(numbers) if number), len(numbers) - 1)
+            place = first if operator == "^" else min(1, len(numbers) - 1)
+            parts += [f">={version}", "<" + ".".join(map(str, [*numbers[:place], numbers[place] + 1]))]
+        else:
+            parts.append(("==" if operator in ("", "=") else operator) + version)
+    return ",".join(parts)
+
+
+def _requirement(name: str, extras: Iterable[str], versions: str, markers: Iterable[str]) -> str:
+    listed, conditions = ",".join(sorted(extras)), list(filter(None, markers))
+    marker = " and ".join(f"({each})" if " or " in each else each for each in conditions)
+    return name + (f"[{listed}]" if listed else "") + versions + (f" ; {marker}" if marker else "")
+
+
+def _place(source: Toml) -> str | None:
+    if source["path"]:
+        return Path(os.path.abspath(source.path.parent / source["path"].text)).as_uri()
+    below = f"#subdirectory={source['subdirectory'].text}" if source["subdirectory"] else ""
+    if source["git"]:
+        revision = source["rev"].text or source["tag"].text or source["branch"].text
+        address = re.sub(r"^([\w-]+@[\w.-]+):", r"ssh://\1/", source["git"].text.removeprefix("git+"))
+        return f"git+{address}" + (f"@{revision}" if revision else "") + below
+    return source["url"].text + below if source["url"] else None

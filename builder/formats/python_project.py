@@ -1,0 +1,202 @@
+"""A local Python project: its dependencies, and which of its files are code. Nothing of it is run."""
+
+import ast
+import configparser
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from builder.adapters.files import read_text
+from builder.errors import InputError, Origin, shown
+from builder.formats.pip_syntax import logical_lines, split_line
+from builder.formats.pyproject import Workspaces, poetry_dependencies
+from builder.formats.toml_file import Toml, read_toml
+from builder.model.definition import LocalPackage, Located
+
+_STATIC = "List them under [project] dependencies in pyproject.toml, or build a wheel and name that."
+_COMPILING_BACKENDS = ("maturin", "mesonpy", "scikit_build_core")
+_NOT_CODE = {"tests", "test", "docs", "examples", "benchmarks", "setup.py", "conftest.py", "noxfile.py"}
+_COMMAND = re.compile(r"\w[\w.+-]*")
+_FUNCTION = re.compile(r"([\w.]+) *: *([\w.]+) *(\[.*\])?")
+
+
+@dataclass
+class Folder:
+    path: Path
+    name: str = ""
+    version: str = ""
+    dependencies: dict[str, list[Located]] = field(default_factory=dict)
+    """By extra; those that it always has are under ""."""
+    scripts: dict[str, str] = field(default_factory=dict)
+    code: str = ""
+    modules: list[str] = field(default_factory=list)
+    compiles: bool = False
+    files: list[Path] = field(default_factory=list)
+    """Those that all this was read from."""
+
+    def package(self, origin: Origin) -> LocalPackage:
+        if self.compiles:
+            cause = f"{self.name} has compiled parts, and a folder's code is only copied"
+            raise InputError(cause, "Build a wheel, and name that.", origin)
+        code = self.path / (self.code or ("src" if self._has_src() else "."))
+        modules = self.modules or _modules_in(code, self.name.replace("-", "_"), everything=code != self.path)
+        found = [m for name in modules for m in (name, f"{name}.py") if name and (code / m).exists()]
+        functions = {name: _FUNCTION.fullmatch(target.strip()) for name, target in self.scripts.items()}
+        scripts = {name: f"{f[1]}:{f[2]}" for name, f in functions.items() if f and _COMMAND.fullmatch(name)}
+        version = self.version if re.fullmatch(r"\d[\w.+!]*", self.version) else "0"
+        return LocalPackage(self.name, version, self.path, code, tuple(sorted(set(found))), scripts, origin)
+
+    def _has_src(self) -> bool:
+        return (self.path / "src").is_dir() and not (self.path / "src" / "__init__.py").exists()
+
+
+def read_folder(
+    path: Path, named_at: Origin | None, workspaces: Workspaces, pyproject: Toml | None = None
+) -> Folder:
+    folder, file = Folder(path), path / "pyproject.toml"
+    if pyproject or file.is_file():
+        _read_pyproject(folder, pyproject or read_toml(file, named_at), workspaces)
+    if "" not in folder.dependencies:
+        _read_setuptools(folder, named_at)
+    folder.dependencies = {canonicalize_name(extra): each for extra, each in folder.dependencies.items()}
+    try:
+        folder.name = canonicalize_name(folder.name or path.resolve().name, validate=True)
+    except ValueError:
+        cause = f"the package in {shown(path)} has no valid name"
+        raise InputError(cause, "Give it one under [project] in pyproject.toml.", named_at) from None
+    return folder
+
+
+def _read_pyproject(folder: Folder, toml: Toml, workspaces: Workspaces) -> None:
+    project, tool = toml["project"], toml["tool"]
+    about = project or tool["poetry"]
+    folder.name, folder.version = about["name"].text, about["version"].text
+    folder.scripts = {name: str(target.value) for name, target in about["scripts"].table().items()}
+    folder.compiles = toml["build-system"]["build-backend"].text.startswith(_COMPILING_BACKENDS)
+    folder.files += dict.fromkeys([toml.path, workspaces.root_of(toml).path])
+    _read_layout(folder, tool)
+    dynamic, in_files = [item.text for item in project["dynamic"].items()], tool["setuptools"]["dynamic"]
+    if tool["poetry"]["dependencies"] and not project["dependencies"]:
+        folder.dependencies = poetry_dependencies(tool["poetry"])
+    elif in_files["dependencies"]:
+        folder.dependencies[""] = _listed_in(folder, [f.located for f in _files(in_files["dependencies"])])
+    elif project and "dependencies" not in dynamic:
+        folder.dependencies[""] = workspaces.placed(project["dependencies"].items(), toml)
+    elif project and not any((folder.path / name).is_file() for name in ("setup.py", "setup.cfg")):
+        cause = "its dependencies are dynamic, so only a build could tell them"
+        raise InputError(cause, _STATIC, project["dynamic"].origin)
+    for extra, listed in project["optional-dependencies"].table().items():
+        folder.dependencies[extra] = workspaces.placed(listed.items(), toml)
+    for extra, setting in in_files["optional-dependencies"].table().items():
+        folder.dependencies[extra] = _listed_in(folder, [file.located for file in _files(setting)])
+
+
+def _files(setting: Toml) -> list[Toml]:
+    return setting["file"].one_or_many()
+
+
+def _read_layout(folder: Folder, tool: Toml) -> None:
+    """Where each build back end is told to find the code."""
+    setuptools, uv = tool["setuptools"], tool["uv"]["build-backend"]
+    paths = [Path(item.text) for item in tool["hatch"]["build"]["targets"]["wheel"]["packages"].items()]
+    paths += [Path(item["from"].text, item["include"].text) for item in tool["poetry"]["packages"].items()]
+    roots = [setuptools["package-dir"][""], *setuptools["packages"]["find"]["where"].items()]
+    roots.append(uv["module-root"])
+    folder.code = str(paths[0].parent) if paths else next((root.text for root in roots if root), "")
+    names = [*setuptools["py-modules"].items(), *uv["module-name"].one_or_many()]
+    names += setuptools["packages"].items() if isinstance(setuptools["packages"].value, list) else []
+    folder.modules = [path.name for path in paths] + [name.text.partition(".")[0] for name in names]
+
+
+def _listed_in(folder: Folder, names: Iterable[Located]) -> list[Located]:
+    found = []
+    for name in names:
+        folder.files.append(path := folder.path / name.text.strip())
+        for number, text in logical_lines(read_text(path, name.origin)):
+            if requirement := split_line(Located(text, Origin(path, number))).requirement:
+                found.append(Located(requirement, Origin(path, number)))
+    return found
+
+
+def _read_setuptools(folder: Folder, named_at: Origin | None) -> None:
+    folder.dependencies[""] = []
+    for name, read in (("setup.cfg", _setup_cfg), ("setup.py", _setup_py)):
+        if not (path := folder.path / name).is_file():
+            continue
+        folder.files.append(path)
+        options, origin = read(path, read_text(path, named_at)), Origin(path)
+        folder.name = folder.name or str(options.get("name", ""))
+        folder.version = folder.version or str(options.get("version", ""))
+        folder.compiles |= "ext_modules" in options
+        folder.code = str(_mapping(options.get("package_dir")).get("", folder.code))
+        folder.scripts |= _mapping(_mapping(options.get("entry_points")).get("console_scripts"))
+        lists = {"": options.get("install_requires")} | _mapping(options.get("extras_require"))
+        for extra, listed in lists.items():
+            if isinstance(listed, str) and listed.startswith("file:"):
+                files = [Located(file, origin) for file in listed.removeprefix("file:").split(",")]
+                folder.dependencies[extra] = _listed_in(folder, files)
+            elif listed is not None:
+                folder.dependencies[extra] = [Located(line, origin) for line in _lines(listed)]
+
+
+def _lines(value: Any) -> list[str]:
+    lines = map(str, value) if isinstance(value, list | tuple) else str(value or "").split("\n")
+    return [text for line in lines if (text := re.sub(r"(^|\s)#.*", "", line).strip())]
+
+
+def _mapping(value: Any) -> dict[str, Any]:
+    """setuptools takes a dict, or `key = value` lines."""
+    if isinstance(value, dict):
+        return {str(key): item for key, item in value.items()}
+    return {key.strip(): item.strip() for key, _, item in (line.partition("=") for line in _lines(value))}
+
+
+def _setup_cfg(path: Path, text: str) -> dict[str, Any]:
+    config = configparser.ConfigParser(interpolation=None, delimiters="=")
+    try:
+        config.read_string(text, path.name)
+    except configparser.Error as error:
+        origin = Origin(path, getattr(error, "lineno", None))
+        raise InputError(f"broken INI: {error.message.splitlines()[0]}", "Correct it.", origin) from None
+    sections = {name: dict(section) for name, section in config.items()}
+    tables = {name: sections.get(f"options.{name}") for name in ("extras_require", "entry_points")}
+    return {**sections.get("metadata", {}), **sections.get("options", {}), **tables}
+
+
+def _setup_py(path: Path, text: str) -> dict[str, Any]:
+    """The arguments of `setup()` that are literals, or names that are used nowhere else."""
+    try:
+        nodes = list(ast.walk(ast.parse(text)))
+    except (SyntaxError, RecursionError, MemoryError) as error:
+        origin = Origin(path, getattr(error, "lineno", None))
+        raise InputError("this is not valid Python", _STATIC, origin) from None
+    uses = [node.id for node in nodes if isinstance(node, ast.Name)]
+    assigned = {ast.unparse(node.targets[0]): node.value for node in nodes if isinstance(node, ast.Assign)}
+    calls = [n for n in nodes if isinstance(n, ast.Call) and ast.unparse(n.func).split(".")[-1] == "setup"]
+    options: dict[str, Any] = {}
+    for keyword in (keyword for call in calls for keyword in call.keywords):
+        value = keyword.value
+        if isinstance(value, ast.Name) and uses.count(value.id) == 2:
+            value = assigned.get(value.id, value)
+        try:
+            options[keyword.arg or ""] = ast.literal_eval(value)
+        except (ValueError, TypeError):
+            if keyword.arg in (None, "install_requires"):
+                cause = "setup.py computes its dependencies, and imagebuild does not run it"
+                raise InputError(cause, _STATIC, Origin(path, keyword.lineno)) from None
+            if keyword.arg == "ext_modules":
+                options["ext_modules"] = None
+    return options
+
+
+def _modules_in(code: Path, name: str, *, everything: bool) -> list[str]:
+    """What setuptools would find: all of `src`; or else the packages, or failing those the .py files."""
+    paths = [p for p in code.glob("*") if p.stem.isidentifier() and p.name not in {*_NOT_CODE, "__pycache__"}]
+    modules = [path for path in paths if path.suffix == ".py"]
+    folders = [path for path in paths if path.is_dir() and not path.suffix]
+    packages = [p for p in [*folders, *modules] if p.stem.lower() == name or (p / "__init__.py").exists()]
+    return [path.stem for path in ([*folders, *modules] if everything else packages or modules)]

@@ -1,0 +1,213 @@
+"""Where each kind of file keeps Ray's images, containers, runtime envs and commands."""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from builder.errors import InputError, nearest
+from builder.formats.yaml_tree import Value
+
+HEAD = "head"
+
+# The keys from a KubeRay resource's spec down to its cluster's spec.
+_CLUSTER_SPECS = {
+    "RayCluster": (),
+    "RayService": ("rayClusterConfig",),
+    "RayJob": ("rayClusterSpec",),
+    "RayCronJob": ("rayClusterSpec",),
+}
+_OFFICIAL_IMAGES = ("ray", "ray-ml", "ray-llm")
+
+
+class Form(Enum):
+    """How an image reference is spelled."""
+
+    WHOLE = auto()
+    HELM = auto()
+    """A mapping with `repository` and `tag`."""
+    KUSTOMIZE = auto()
+    """A mapping with `name`, `newName`, `newTag` and `digest`."""
+
+
+class Need(Enum):
+    REQUIRED = auto()
+    OPTIONAL = auto()
+    OVERRIDE = auto()
+    """A group's own image; without it, the group takes the one that all share."""
+
+
+@dataclass(frozen=True)
+class ImageField:
+    place: Value
+    group: str | None
+    """None for the image that all groups share."""
+    need: Need = Need.REQUIRED
+    form: Form = Form.WHOLE
+
+
+@dataclass(frozen=True)
+class PodContainer:
+    group: str
+    env: list[Value]
+    settings: Value
+    """The mapping with its `resources` and `envFrom`."""
+
+
+@dataclass(frozen=True)
+class Resource:
+    kind: str
+    root: Value
+    images: list[ImageField]
+    ray_version: Value | None = None
+    auth_options: Value | None = None
+    containers: list[PodContainer] = field(default_factory=list)
+    serve_configs: list[Value] = field(default_factory=list)
+    """Strings of YAML, with runtime envs anywhere inside."""
+    runtime_envs: list[Value] = field(default_factory=list)
+    """Strings of YAML, each of them one runtime env."""
+    commands: list[tuple[str | None, Value]] = field(default_factory=list)
+    """Shell commands that run in the image, each with its group, or None for all."""
+    gpus: list[tuple[str, Value]] = field(default_factory=list)
+    """Each group's number of GPUs, where no container states it."""
+
+    @property
+    def groups(self) -> set[str]:
+        return {image.group for image in self.images if image.group}
+
+    def is_among(self, groups: Sequence[str]) -> bool:
+        return not groups or not self.groups.isdisjoint(groups)
+
+
+def no_ray_resource() -> InputError:
+    return InputError(
+        "there is no RayService, RayCluster, RayJob, launcher file, Ray chart values or Kustomize entry "
+        "for a Ray image in it",
+        "Leave it out. To pin another key, name it: --path spec.image, or --path 'images[name=NAME]'.",
+    )
+
+
+def require_groups(wanted: Iterable[str], known: set[str]) -> None:
+    for group in wanted:
+        if group not in known:
+            raise InputError(f"these manifests have no group {group!r}", nearest(group, known))
+
+
+def resources_in(document: Value, image_names: Collection[str] = ()) -> list[Resource]:
+    """`image_names` tell our image from others where nothing else does, as Ray's own names do."""
+    kind = document["kind"].text
+    if document.is_list or kind.endswith("List"):
+        items = document if document.is_list else document["items"]
+        return [found for item in items if item["kind"] for found in resources_in(item, image_names)]
+    if kind in _CLUSTER_SPECS:
+        return [_kuberay(document, kind)]
+
+    def is_ours(repository: Value) -> bool:
+        name = repository.text.partition("@")[0].rpartition("/")[2].partition(":")[0]
+        return name in _OFFICIAL_IMAGES or name in image_names
+
+    if kind in ("", "Kustomization", "Component") and document["images"].is_list:
+        ours = [entry for entry in document["images"] if is_ours(entry["name"]) or is_ours(entry["newName"])]
+        images = [ImageField(entry, None, form=Form.KUSTOMIZE) for entry in ours]
+        return [Resource("kustomization", document, images)] if images else []
+    if kind:
+        return []
+    if document["provider"]["type"] and (document["cluster_name"] or document["available_node_types"]):
+        return [_launcher(document)]
+    if _has_chart_keys(document) or is_ours(document["image"]["repository"]):
+        return [_chart_values(document)]
+    return []
+
+
+def _kuberay(root: Value, kind: str) -> Resource:
+    spec = root["spec"]["jobTemplate"] if kind == "RayCronJob" else root["spec"]
+    cluster = spec.at(*_CLUSTER_SPECS[kind])
+    groups = [(HEAD, cluster["headGroupSpec"])]
+    groups += [(group["groupName"].text, group) for group in cluster["workerGroupSpecs"]]
+    # The first container of a pod runs Ray; the others are sidecars.
+    firsts = [(name, group["template"]["spec"]["containers"][0]) for name, group in groups]
+    firsts = [(name, container) for name, container in firsts if container]
+    assistants = [cluster["autoscalerOptions"], spec["submitterPodTemplate"]["spec"]["containers"][0]]
+    return Resource(
+        kind,
+        root,
+        images=[ImageField(container["image"], name) for name, container in firsts]
+        + [ImageField(container["image"], HEAD, Need.OPTIONAL) for container in assistants],
+        ray_version=cluster["rayVersion"],
+        auth_options=cluster["authOptions"],
+        containers=[PodContainer(name, list(container["env"]), container) for name, container in firsts]
+        + [PodContainer(HEAD, list(container["env"]), container) for container in assistants if container],
+        serve_configs=[spec["serveConfigV2"]],
+        runtime_envs=[spec["runtimeEnvYAML"], spec["serveConfig"]["runtimeEnv"]],
+    )
+
+
+def _has_chart_keys(values: Value) -> bool:
+    head_keys = ("rayStartParams", "rayVersion", "containerEnv", "enableInTreeAutoscaling")
+    return bool(
+        values["additionalWorkerGroups"]
+        or values["worker"]["groupName"]
+        or values["worker"]["rayStartParams"]
+        or (values["head"].is_mapping and (values["image"].is_mapping or values["worker"].is_mapping))
+        or any(values["head"][key] for key in head_keys)
+    )
+
+
+def _chart_values(values: Value) -> Resource:
+    """The values of KubeRay's `ray-cluster` chart."""
+    head, worker = values["head"], values["worker"]
+    groups = [(HEAD, head), (worker["groupName"].text or "workergroup", worker)]
+    groups += [(group.key, group) for group in values["additionalWorkerGroups"]]
+    return Resource(
+        "values",
+        values,
+        images=[
+            ImageField(values["image"], None, form=Form.HELM),
+            *(ImageField(group["image"], name, Need.OVERRIDE, Form.HELM) for name, group in groups),
+            ImageField(head["autoscalerOptions"]["image"], HEAD, Need.OPTIONAL),
+        ],
+        ray_version=head["rayVersion"],
+        containers=[
+            PodContainer(name, [*values["common"]["containerEnv"], *group["containerEnv"]], group)
+            for name, group in groups
+            if group["disabled"].text.lower() != "true"
+        ],
+    )
+
+
+def _launcher(root: Value) -> Resource:
+    """The file of `ray up`. Its `initialization_commands` run outside the container, and are left out."""
+    docker = root["docker"]
+    images = [
+        ImageField(docker["image"], None),
+        ImageField(docker["head_image"], HEAD, Need.OVERRIDE),
+        ImageField(docker["worker_image"], None, Need.OPTIONAL),
+    ]
+    lists: list[tuple[str | None, Value]] = [(None, root["setup_commands"])]
+    lists += [(HEAD, root["head_setup_commands"]), (HEAD, root["head_start_ray_commands"])]
+    gpus = []
+    for node_type in root["available_node_types"]:
+        is_head = node_type.key == root["head_node_type"].text
+        group = HEAD if is_head else node_type.key
+        need = Need.OPTIONAL if is_head else Need.OVERRIDE
+        images.append(ImageField(node_type["docker"]["worker_image"], group, need))
+        lists.append((group, node_type["worker_setup_commands"]))
+        gpus.append((group, node_type["resources"]["GPU"]))
+    lists += [(None, root["worker_setup_commands"]), (None, root["worker_start_ray_commands"])]
+    commands = [(group, command) for group, listed in lists for command in listed]
+    return Resource("launcher", root, images, commands=commands, gpus=gpus)
+
+
+def container_variables(container: PodContainer) -> dict[str, str | None]:
+    """With each `$(NAME)` of an earlier variable filled in, as Kubernetes does."""
+    variables: dict[str, str | None] = {}
+
+    def fill(found: re.Match[str]) -> str:
+        known = variables.get(found[1]) if found[1] else "$"
+        # The bound keeps variables that double each other from growing without end.
+        return known if known is not None and len(known) < 4096 else found[0]
+
+    for entry in container.env:
+        text = re.sub(r"\$\$|\$\(([\w.-]+)\)", fill, entry["value"].text)
+        variables[entry["name"].text] = None if entry["valueFrom"] else text
+    return variables

@@ -1,0 +1,84 @@
+"""A shell script as its commands. Nothing is run or expanded."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+_SUBSTITUTION = r"\$\((?:[^()]|\([^()]*\))*\)"
+_QUOTED = r"""'[^']*'|"(?:\\.|[^"\\])*\""""
+_TOKEN = re.compile(
+    rf"""
+      (?P<blank>[ \t]+|\\\n|\#[^\n]*)
+    | (?P<heredoc><<-?\ *['"]?(?P<end>\w+)['"]?(?P<body>.*?)\n\s*(?P=end)\b)
+    | (?P<separator>&&|\|\||[;\n()]|&(?!>))
+    | (?P<pipe>\|)
+    | (?P<word>(?: {_QUOTED} | \\. | {_SUBSTITUTION} | `[^`]*` | [<>]& | &> | [^\s;&|()] )+)
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_OPENS, _CLOSES = ("if", "for", "while", "until", "case"), ("fi", "done", "esac")
+_BEFORE_A_COMMAND = ("then", "do", "else")
+_QUIET = re.compile(r"\0(\d?>>?|&>>?)\0?(/dev/null|&\d)")
+
+
+@dataclass(frozen=True)
+class Command:
+    text: str
+    line: int
+    """Counted from 1, within the script."""
+    words: list[str]
+    """Empty for a block, a pipeline or a here-document that is kept whole."""
+    after: tuple[str, ...]
+    """The operators between the command before it and this one."""
+
+    @property
+    def arguments(self) -> list[str]:
+        """Its words, without the redirections of output and their targets."""
+        return re.sub(r"\0(\d?>>?|&>>?)\0?(?!=)[^\0]+", "", "\0".join(self.words)).split("\0")
+
+
+def commands_in(script: str, *, nested: bool = False) -> Iterator[Command]:
+    """The script's own commands. With `nested`, every simple command in it, however deep it lies."""
+    tokens: list[re.Match[str]] = []
+    operators: list[str] = []
+    depth, starts_command, line, counted = 0, True, 1, 0
+    for token in [*_TOKEN.finditer(script), None]:
+        if token and (token["word"] or token["heredoc"] or (token["pipe"] and not nested)):
+            if not nested:
+                depth = max(0, depth + starts_command * ((token[0] in _OPENS) - (token[0] in _CLOSES)))
+            starts_command = starts_command and token[0] in (*_BEFORE_A_COMMAND, *["{"] * nested)
+            tokens += [] if nested and starts_command else [token]
+        elif not token or not token["blank"]:
+            starts_command = True
+            if tokens and not (token and depth):
+                start = tokens[0].start()
+                line, counted = line + script.count("\n", counted, start), start
+                is_whole = tokens[0][0] in _OPENS or any(each["heredoc"] or each["pipe"] for each in tokens)
+                words = [] if is_whole and not nested else _words(tokens)
+                yield Command(script[start : tokens[-1].end()], line, words, tuple(operators))
+                for offset, inner in _scripts_in(tokens) if nested else ():
+                    above = line - 1 + script.count("\n", start, offset)
+                    yield from (
+                        replace(each, line=above + each.line) for each in commands_in(inner, nested=True)
+                    )
+                tokens, operators = [], []
+            operators += [token[0]] if token and not tokens else []
+
+
+def _words(tokens: list[re.Match[str]]) -> list[str]:
+    try:
+        words = [" ".join(shlex.split(token[0].replace("\\\n", ""))) for token in tokens if token["word"]]
+    except ValueError:
+        return []
+    return _QUIET.sub("", "\0".join(words)).split("\0")
+
+
+def _scripts_in(tokens: list[re.Match[str]]) -> Iterator[tuple[int, str]]:
+    """What may be a script itself, with its offset: a here-document, `$(…)` or a string of several lines."""
+    for token in tokens:
+        if token["heredoc"]:
+            yield token.start("body"), token["body"]
+        for found in re.finditer(f"{_QUOTED}|{_SUBSTITUTION}", token["word"] or "", re.DOTALL):
+            if found[0].startswith("$") or "\n" in found[0].replace("\\\n", ""):
+                yield token.start() + found.start(), found[0].removeprefix("$")[1:-1]

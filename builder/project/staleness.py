@@ -1,0 +1,89 @@
+"""Checksums of what a lock was solved from. They cover what a spec means, and not how it is spelled."""
+
+import hashlib
+import json
+import re
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from builder.adapters.sources.direct import local_sha256
+from builder.errors import Origin, RefusedError
+from builder.model.definition import Definition, Located
+from builder.model.dependency import Dependency, allowed_hashes
+from builder.model.layout import MAIN
+from builder.model.lock import Lock
+from builder.model.platform import Platform
+from builder.model.sources import Direct, conda_sources, pip_sources
+from builder.model.spec import version_range
+
+
+def input_name(env: str, kind: str) -> str:
+    """The name of an env's "conda" or "pip" part."""
+    return f"packages.{kind}" if env == MAIN else f"envs.{env}.{kind}"
+
+
+def checksums(definition: Definition) -> dict[str, str]:
+    spec = definition.spec
+    extras = sorted(set(map(canonicalize_name, spec.ray.extras)))
+    parts: dict[str, object] = {
+        "python": spec.python,
+        "ray": [str(version_range(spec.ray.version)), extras, sorted(set(spec.ray.allow))],
+        "debian": [spec.base.image or spec.base.debian, sorted(set(spec.packages.apt))],
+    }
+    if spec.base.image:
+        parts["base"] = spec.base.image
+    # Addresses are left out: a source may move, and its mirror serves the same lock.
+    if indexes := [[source.name, source.packages] for source in pip_sources(definition)]:
+        parts["sources.pip"] = indexes
+    if len(channels := [source.name for source in conda_sources(definition)]) > 1:
+        parts["sources.conda"] = channels
+    if spec.as_of:
+        parts["as-of"] = spec.as_of.isoformat()
+    if spec.torch:
+        parts["torch"] = [str(version_range(spec.torch.version)), spec.torch.cuda]
+    for name, env in definition.envs.items():
+        parts[input_name(name, "conda")] = sorted(set(map(_match_spec, env.conda)))
+        parts[input_name(name, "pip")] = [
+            sorted(set(map(_requirement, w))) for w in (env.pip, env.constraints)
+        ]
+    return {part: hashlib.sha256(json.dumps(parts[part]).encode()).hexdigest() for part in sorted(parts)}
+
+
+def stale_parts(definition: Definition, lock: Lock) -> list[str]:
+    """The parts whose inputs changed, came or went since the lock was made."""
+    changed = {part for part, _ in checksums(definition).items() ^ lock.inputs.items()}
+    # `--hash` options matter only when they rule out a locked file.
+    for name, env in definition.envs.items():
+        locked = {pin.name: pin.sha256 for pin in lock.all_envs[name].pip} if name in lock.all_envs else {}
+        hashed = [
+            Dependency(w.text, w.origin, hashes=w.hashes) for w in [*env.constraints, *env.pip] if w.hashes
+        ]
+        allowed = allowed_hashes(d for d in hashed if d.applies(lock.platform, lock.python))
+        if any(locked[package] not in allowed[package] for package in locked.keys() & allowed.keys()):
+            changed.add(input_name(name, "pip"))
+    return sorted(changed)
+
+
+def require_current(definition: Definition, platform: Platform, lock: Lock | None, path: Path) -> Lock:
+    remedy = f"Run imagebuild lock {definition.name}"
+    if lock is None:
+        raise RefusedError(f"there is no lock for {platform}", remedy, Origin(definition.path))
+    if stale := stale_parts(definition, lock):
+        raise RefusedError(f"the lock is stale: the spec changed ({', '.join(stale)})", remedy, Origin(path))
+    return lock
+
+
+def _requirement(wanted: Located) -> str:
+    requirement = Requirement(wanted.text)
+    extras = ",".join(sorted(set(map(canonicalize_name, requirement.extras))))
+    versions = ",".join(sorted(map(str, requirement.specifier)))
+    if direct := Direct.of(wanted.text, wanted.origin):
+        versions = f"@{local_sha256(direct) if direct.kind == 'file' else direct.source}"
+    return f"{canonicalize_name(requirement.name)}[{extras}]{versions};{requirement.marker or ''}"
+
+
+def _match_spec(wanted: Located) -> str:
+    text = " ".join(wanted.text.lower().split()).removeprefix("conda-forge::")
+    return re.sub(r" ?([<>=!~,|]) ?", r"\1", text)

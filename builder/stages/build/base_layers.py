@@ -1,0 +1,33 @@
+"""The layers and configuration of `[base] image`, taken over as they are."""
+
+import json
+from typing import Any
+
+from builder.adapters.archive import compression_of
+from builder.adapters.cache import Cache
+from builder.model.lock import LockedBase
+from builder.model.oci import Layer
+from builder.model.plan import BaseImage
+
+
+def base_layers(step: BaseImage, cache: Cache) -> list[Layer]:
+    diff_ids = _document(step.image, cache)["rootfs"]["diff_ids"]
+    layers = []
+    for name, blob, diff_id in zip(step.layer_names, step.image.layers, diff_ids, strict=True):
+        path = cache.files.path(blob.sha256)
+        cache.blobs.link(path)
+        digest = f"sha256:{blob.sha256}"
+        layers.append(Layer(name, step.name, step.key, diff_id, digest, blob.size, compression_of(path)))
+    return layers
+
+
+def inheriting(base: LockedBase, cache: Cache, own: dict[str, Any]) -> dict[str, Any]:
+    """The base's configuration under the image's own, as a Dockerfile's FROM would have it."""
+    below = {key: value for key, value in _document(base, cache).get("config", {}).items() if value}
+    variables = dict(entry.split("=", 1) for entry in [*below.get("Env", ()), *own["Env"]])
+    env = [f"{name}={value}" for name, value in sorted(variables.items())]
+    return below | own | {"Env": env, "Labels": below.get("Labels", {}) | own["Labels"]}
+
+
+def _document(base: LockedBase, cache: Cache) -> Any:
+    return json.loads(cache.files.path(base.config.sha256).read_bytes())

@@ -1,0 +1,94 @@
+"""Runs one build's steps in the engine, and owns the containers and images that they need."""
+
+import secrets
+import socket
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from threading import Lock, Thread
+
+from builder.adapters.cache import Store
+from builder.adapters.engine import Engine
+from builder.model.oci import Layer
+from builder.model.plan import WORK
+from builder.model.platform import Platform
+from builder.once import Once
+from builder.stages.build.container import BuildContainer
+from builder.stages.build.load import STEP_IMAGE, assemble, load_image
+
+
+class Runner:
+    def __init__(self, engine: Engine, blobs: Store, platform: Platform, scratch: Path) -> None:
+        self._engine, self._blobs, self._platform, self._scratch = engine, blobs, platform, scratch
+        self._once, self._lock = Once(), Lock()
+        self._cleanup: ExitStack | None = ExitStack()
+        _remove_abandoned(engine, scratch)
+
+    def stop(self) -> None:
+        """Removing the containers also ends the threads that wait on them."""
+        with self._lock:
+            cleanup, self._cleanup = self._cleanup, None
+        if cleanup:
+            cleanup.close()
+
+    @contextmanager
+    def open(self, image: str, *volumes: str) -> Iterator[BuildContainer]:
+        """Volumes are faster than a container's own files, most of all under a rootless engine."""
+        owner, command = f"{socket.gethostname()}:{self._scratch}", ["/usr/bin/sleep", "infinity"]
+        starting = self._engine.container(
+            image, command, owner=owner, hostname="imagebuild", volumes=[WORK, *volumes]
+        )
+        with self._until_stopped() as cleanup:
+            container = cleanup.enter_context(starting)
+        yield BuildContainer(container, self._scratch)
+        # Deleting its files takes seconds of waiting for the disk, in which other steps can work.
+        with self._until_stopped() as cleanup:
+            removal = Thread(target=self._engine.remove_container, args=[container.name])
+            removal.start()
+            cleanup.callback(removal.join)
+
+    def image_of(self, layers: list[Layer]) -> str:
+        """An image that is this build's alone, and goes with it."""
+
+        def load() -> str:
+            tag = self._load(layers, f"{STEP_IMAGE}:{secrets.token_hex(12)}")
+            with self._until_stopped() as cleanup:
+                cleanup.callback(self._engine.remove_image, tag)
+            return tag
+
+        return self._once(tuple(layers), load)
+
+    def kept(self, key: str) -> str | None:
+        return tag if self._engine.inspect(tag := kept_tag(key)) else None
+
+    def keep(self, key: str, layers: list[Layer]) -> str:
+        """An image that stays for later builds, until `cache prune`."""
+        return self._once(key, lambda: self.kept(key) or self._load(layers, kept_tag(key)))
+
+    def _load(self, layers: list[Layer], tag: str) -> str:
+        image = assemble(self._platform, layers, {})
+        load_image(self._engine, self._blobs, image, tag, f"Load {layers[-1].name} to build on")
+        return tag
+
+    @contextmanager
+    def _until_stopped(self) -> Iterator[ExitStack]:
+        """What is put on this stack is undone by `stop`; at once, if that has come already."""
+        with ExitStack() as cleanup:
+            yield cleanup
+            with self._lock:
+                if self._cleanup is None:
+                    raise CancelledError
+                self._cleanup.push(cleanup.pop_all())
+
+
+def kept_tag(key: str) -> str:
+    return f"{STEP_IMAGE}:{key[-24:]}"
+
+
+def _remove_abandoned(engine: Engine, scratch: Path) -> None:
+    """The containers of a killed build, known by its scratch folder having been swept away."""
+    for container, owner in engine.owners().items():
+        host, _, path = owner.partition(":")
+        if host == socket.gethostname() and Path(path).parent == scratch.parent and not Path(path).exists():
+            engine.remove_container(container)

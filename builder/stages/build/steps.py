@@ -1,0 +1,249 @@
+"""Running a plan's steps, each as soon as those below it are done."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+from zipfile import ZipFile
+
+from builder.adapters.archive import Content, Entry, arranged
+from builder.adapters.cache import Cache
+from builder.adapters.engine import Engine
+from builder.adapters.process import Finished
+from builder.errors import ImagebuildError, RefusedError, SurroundingsError
+from builder.model import layering
+from builder.model.building import BuildOptions
+from builder.model.layout import CONDA_PREFIX, MAIN_PREFIX
+from builder.model.oci import Layer
+from builder.model.plan import (
+    SEAL_VERSION,
+    WORK,
+    App,
+    BaseImage,
+    Bootstrap,
+    Conda,
+    Plan,
+    Script,
+    Sdist,
+    Step,
+    Wheel,
+    Wheels,
+)
+from builder.model.wording import counted
+from builder.once import Once
+from builder.progress import log, track
+from builder.stages.build import records
+from builder.stages.build.app_layer import app_entries
+from builder.stages.build.base_layers import base_layers
+from builder.stages.build.bytecode_image import compiler_entries, loaded_by_python
+from builder.stages.build.conda_layers import split_by_package
+from builder.stages.build.container import BuildContainer
+from builder.stages.build.load import assemble
+from builder.stages.build.runner import Runner
+from builder.stages.build.seal import Sealer
+from builder.stages.build.wheel_layers import compile_wheels, reading, wheel_entries
+from builder.stages.plan.entries import bootstrap_entries, input_entries
+
+
+def build_steps(
+    plan: Plan, ready: Mapping[Step, list[Layer]], engine: Engine, cache: Cache, options: BuildOptions
+) -> list[Layer]:
+    """The image's layers, building the steps that are not `ready`."""
+    with cache.scratch() as scratch:
+        runner = Runner(engine, cache.blobs, plan.platform, scratch)
+        build = _Build(plan, ready, runner, cache, scratch, options)
+        # A thread for each step, since most of them only wait for others.
+        with ThreadPoolExecutor(len(plan.steps) + 1) as pool:
+            try:
+                futures: list[Future[Any]] = [pool.submit(build.layers, step) for step in plan.steps]
+                if options.load and build.conda not in ready:
+                    # The engine unpacks on one core, so it starts on these while the rest are sealed.
+                    futures.append(pool.submit(build.lowest_image))
+                for future in wait(futures, return_when=FIRST_EXCEPTION).done:
+                    future.result()
+                return build.stack(plan.steps)
+            finally:
+                build.sealer.stop()
+                runner.stop()
+
+
+def bytecode_key(step: Wheels, wheel: Wheel) -> str:
+    source = wheel.source.key if isinstance(wheel.source, Sdist) else wheel.source.sha256
+    parts = (SEAL_VERSION, source, step.python.sha256, step.inputs["bytecode.py"], step.inputs["wheels.py"])
+    return hashlib.sha256(" ".join(parts).encode()).hexdigest()
+
+
+class _Build:
+    def __init__(
+        self,
+        plan: Plan,
+        ready: Mapping[Step, list[Layer]],
+        runner: Runner,
+        cache: Cache,
+        scratch: Path,
+        options: BuildOptions,
+    ) -> None:
+        self.plan, self.ready, self.runner, self.cache = plan, ready, runner, cache
+        self.scratch, self.options = scratch, options
+        self.conda = next(step for step in plan.steps if isinstance(step, Conda))
+        self.sealer = Sealer(cache.blobs, scratch, options.compression)
+        self._once = Once()
+
+    def layers(self, step: Step) -> list[Layer]:
+        return self.ready.get(step) or self._once(step, lambda: self._build(step))
+
+    def stack(self, steps: Iterable[Step]) -> list[Layer]:
+        """The steps' layers in the image's order, so that the engine can reuse what it has."""
+        order = {name: position for position, name in enumerate(self.plan.layers)}
+        layers = [layer for step in steps for layer in self.layers(step)]
+        return sorted(layers, key=lambda layer: order.get(layer.name, len(order)))
+
+    def lowest_image(self) -> str:
+        """The image's layers up to Python's."""
+        lowest = list(self.plan.layers.values())[: list(self.plan.layers).index(layering.PYTHON.name) + 1]
+        layers = self.stack(dict.fromkeys(lowest))[: len(lowest)]
+        return self.runner.keep(assemble(self.plan.platform, layers, {}).id, layers)
+
+    def _build(self, step: Step) -> list[Layer]:
+        match step:
+            case Bootstrap():
+                with track("Unpack Debian's essentials"):
+                    layers = [self._seal(step, bootstrap_entries(step, self.cache.files, self.scratch))]
+            case BaseImage():
+                layers = base_layers(step, self.cache)
+            case Script():
+                layers = [self._script(step)]
+            case Conda():
+                layers = self._conda(step)
+            case Wheels():
+                layers = [self._wheels(step)]
+            case App():
+                layers = [self._seal(step, app_entries(step, self.cache, self.stack(step.below)))]
+            case _:
+                layers = [self._seal(step, input_entries(step.files, self.cache.files))]
+        records.remember_layers(self.cache, layers, self.options.compression)
+        return layers
+
+    def _seal(self, step: Step, entries: Iterable[Entry], name: str | None = None) -> Layer:
+        with self.sealer.turn:
+            return self.sealer.seal(name or step.name, step, entries)
+
+    def _script(self, step: Script) -> Layer:
+        with self._container(step) as container, track(f"Build {step.name}"):
+            # The system replaces the bootstrap that it ran on, so all of it counts as changed.
+            before = {} if isinstance(step.below[0], Bootstrap) else container.listing()
+            self._run(container, step, step.workdir)
+            changes = container.changes(before)
+        return self._seal(step, changes)
+
+    def _prefixes(self) -> tuple[list[Entry], set[str]]:
+        """All that conda installs, and which of it Python loads."""
+
+        def install() -> tuple[list[Entry], set[str]]:
+            with self._container(self.conda, "/opt") as container, track("Install conda packages"):
+                self._run(container, self.conda)
+                return container.take(CONDA_PREFIX[1:], MAIN_PREFIX[1:]), loaded_by_python(container)
+
+        return self._once("prefixes", install)
+
+    def _conda(self, step: Conda) -> list[Layer]:
+        entries, _ = self._prefixes()
+        with track("Seal conda packages"):
+            split = split_by_package(step, entries)
+            names = [name for name, giver in self.plan.layers.items() if giver is step]
+            return [self._seal(step, split[name], name) for name in names]
+
+    def _wheels(self, step: Wheels) -> Layer:
+        compiled = self._once("bytecode", self._bytecode)
+        paths = [self._wheel_file(wheel) for wheel in step.wheels]
+        with self.sealer.turn, ExitStack() as open_files:
+            entries: list[Entry] = []
+            for wheel, path in zip(step.wheels, paths, strict=True):
+                with reading(wheel.source.name):
+                    archive = open_files.enter_context(ZipFile(path))
+                    entries += wheel_entries(archive, compiled[path], wheel.prefixes, step.python.version)
+            size = sum(path.stat().st_size for path in (*paths, *(compiled[path] for path in paths)))
+            with reading(step.name), _tracked_if_long(f"Seal {step.name}", size) as advance:
+                return self.sealer.seal(step.name, step, entries, advance)
+
+    def _bytecode(self) -> dict[Path, Path]:
+        """For the wheels of all steps at once, which keeps every core busy."""
+        steps = [s for s in self.plan.steps if isinstance(s, Wheels) and s not in self.ready]
+        found: dict[Path, Path] = {}
+        missing: dict[Path, tuple[str, str]] = {}
+        for step, wheel in [(each, wheel) for each in steps for wheel in each.wheels]:
+            path, key = self._wheel_file(wheel), bytecode_key(step, wheel)
+            if self.options.use_cache and (cached := records.cached_blob(self.cache, key)):
+                found[path] = cached
+            else:
+                missing[path] = (wheel.source.name, key)
+        if missing:
+            title = f"Compile bytecode of {counted(len(missing), 'wheel')}"
+            with self.runner.open(self._compiler_image()) as container, track(title):
+                results = compile_wheels(container, {path: name for path, (name, _) in missing.items()})
+                found |= {path: self._keep(missing[path][1], parts) for path, parts in results.items()}
+        return found
+
+    def _compiler_image(self) -> str:
+        conda = self.conda
+        if kept := self.runner.kept(conda.key):
+            return kept
+        if conda in self.ready:
+            return self.lowest_image()
+        layer = self._seal(conda, compiler_entries(*self._prefixes()), "the compiler")
+        return self.runner.keep(conda.key, [*self.stack(conda.below), layer])
+
+    def _wheel_file(self, wheel: Wheel) -> Path:
+        if isinstance(source := wheel.source, Sdist):
+            return self._once(source, lambda: self._sdist(source))
+        return self.cache.files.path(source.sha256)
+
+    def _sdist(self, step: Sdist) -> Path:
+        if self.options.use_cache and (cached := records.cached_blob(self.cache, step.key)):
+            return cached
+        with self._container(step) as container, track(f"Build a wheel from {step.command[-1]}"):
+            self._run(container, step)
+            built = [
+                entry.content for entry in container.take(f"{WORK[1:]}/built") if entry.path.endswith(".whl")
+            ]
+            return self._keep(step.key, built)
+
+    def _keep(self, key: str, parts: list[Content]) -> Path:
+        path = self.scratch / key
+        with path.open("wb") as file:
+            file.writelines(chunk for part in parts for chunk in part.chunks())
+        return records.remember_blob(self.cache, key, path)
+
+    def _run(self, container: BuildContainer, step: Step, workdir: str = "/") -> None:
+        container.put(arranged(input_entries(step.files, self.cache.files)))
+        done = container.run(step.command, workdir)
+        log.debug("%s", done.stdout.rstrip())
+        if done.code:
+            raise _failure(step, done)
+
+    def _container(self, step: Step, *volumes: str) -> AbstractContextManager[BuildContainer]:
+        return self.runner.open(self.runner.image_of(self.stack(step.below)), *volumes)
+
+
+@contextmanager
+def _tracked_if_long(title: str, size: int) -> Iterator[Callable[[int], None] | None]:
+    if size < 30_000_000:
+        yield None
+        return
+    with track(title, size) as progress:
+        yield progress.advance
+
+
+def _failure(step: Step, done: Finished) -> ImagebuildError:
+    output = f"exited with {done.code}" + (f":\n{done.tail(20)}" if done.tail() else "")
+    if "No space left on device" in done.stdout:
+        return SurroundingsError(f"the engine's disk is full: {step.name} {output}", "Free some disk space.")
+    if isinstance(step, Script) and step.written_at:
+        remedy = "Correct the command. It runs as root, under bash -euo pipefail, with no network."
+        return RefusedError(f"{step.written_at}: this [[run]] command {output}", remedy)
+    if isinstance(step, Sdist):
+        remedy = "Add the headers it needs to `apt`, take it from `conda`, or choose a version with a wheel."
+        return RefusedError(f"the build of {step.command[-1]} {output}", remedy)
+    return RefusedError(f"the step {step.name} {output}", "Run again with -v for its whole output.")

@@ -1,0 +1,73 @@
+"""Wheels as layer entries. They are read on the host; only their bytecode needs the image's Python."""
+
+import hashlib
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from zipfile import BadZipFile, ZipFile
+
+from builder.adapters.archive import Content, Entry, Inline, Slice, folder
+from builder.adapters.packages import ZipMember
+from builder.errors import RefusedError, SurroundingsError
+from builder.model.layout import MAIN_PREFIX, site_packages
+from builder.model.plan import WORK
+from builder.stages.build.container import BuildContainer
+from builder.stages.plan.scripts import bytecode, wheels
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (wheels.BadWheel, BadZipFile, zlib.error) as error:
+        remedy = "Choose another version with `constraints`, and tell the package's maintainers."
+        raise RefusedError(f"cannot install {name}: {error}", remedy) from None
+
+
+def compile_wheels(container: BuildContainer, named: Mapping[Path, str]) -> dict[Path, list[Content]]:
+    """Each wheel's bytecode, as parts to be joined."""
+    jobs: dict[Path, list[str]] = {path: [] for path in named}
+
+    def uploads() -> Iterator[Entry]:
+        yield Entry("wheels/bytecode.py", Slice.whole(Path(bytecode.__file__)))
+        yield folder("wheels/jobs")
+        for path, name in named.items():
+            with reading(name), ZipFile(path) as wheel:
+                for job in bytecode.jobs(wheels.sources(wheel)):
+                    jobs[path].append(hashlib.sha256(job).hexdigest())
+                    yield Entry(f"wheels/jobs/{jobs[path][-1]}", Inline(job))
+
+    container.put(uploads())
+    work = f"{WORK}/wheels"
+    done = container.run(bytecode.command(f"{MAIN_PREFIX}/bin/python", f"{work}/bytecode.py", work))
+    if done.code:
+        cause = f"the image's Python failed to compile bytecode:\n{done.tail()}"
+        raise SurroundingsError(cause, "Check that the engine has free memory and disk space.")
+    results = {
+        entry.path.rpartition("/")[2]: entry.content for entry in container.take(f"{work[1:]}/results")
+    }
+    return {path: [results[job] for job in names] for path, names in jobs.items()}
+
+
+def wheel_entries(wheel: ZipFile, compiled: Path, prefixes: tuple[str, ...], python: str) -> Iterator[Entry]:
+    site = site_packages(python)
+    tag = f"cpython-{''.join(python.split('.')[:2])}"
+    pycs = {f"{site}/{bytecode.pyc_path(name, tag)}": pyc for name, pyc in _compiled_files(compiled)}
+    for prefix in prefixes:
+        for path, (source, executable) in wheels.installed_files(wheel, prefix, site).items():
+            content = Inline(source) if isinstance(source, bytes) else ZipMember(wheel, source)
+            yield Entry(
+                f"{prefix[1:]}/{path}", content, 0o755 if executable else 0o644, identity=(path, source)
+            )
+        for path, pyc in pycs.items():
+            yield Entry(f"{prefix[1:]}/{path}", pyc, identity=pyc)
+
+
+def _compiled_files(path: Path) -> Iterator[tuple[str, Slice]]:
+    """As `bytecode.unpack`, but leaving the bytes on disk."""
+    with path.open("rb") as file:
+        while frame := file.read(bytecode.FRAME.size):
+            name_size, size = bytecode.FRAME.unpack(frame)
+            yield file.read(name_size).decode(), Slice(path, file.tell(), size)
+            file.seek(size, 1)

@@ -1,0 +1,135 @@
+"""Trying everything that imagebuild needs from a machine, so that one run shows all that is wrong."""
+
+import shutil
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Literal
+from urllib.request import getproxies
+
+from builder.adapters import http
+from builder.adapters.engine import connect
+from builder.adapters.index import project_files
+from builder.adapters.process import run
+from builder.adapters.sources import debian
+from builder.adapters.sources.addresses import Sources
+from builder.errors import ImagebuildError, SurroundingsError
+from builder.model.platform import Platform
+from builder.model.sources import PYPI
+from builder.model.spec import Base
+from builder.model.wording import human_size
+from builder.project import Project
+
+# Room for the downloads, layers and scratch files of an image without CUDA.
+_LITTLE_DISK_BYTES = 5_000_000_000
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    id: str
+    status: Literal["passed", "warning", "failed"]
+    detail: str
+    remedy: str = ""
+
+
+class _WarningError(SurroundingsError):
+    """It works, but may not for long."""
+
+
+def diagnose(project: Project) -> list[Diagnosis]:
+    sources = Sources(project.settings, project.cache)
+    trials: dict[str, Callable[[], str]] = {
+        "engine": _engine,
+        "cache": lambda: _cache(project),
+        "solvers": _solvers,
+        "certificates": http.ca_bundle,
+        "proxy": _proxy,
+        "pip": lambda: _pip(sources),
+        "conda": lambda: _serves(sources.conda_channel("conda-forge"), "noarch/repodata.json", "CONDA"),
+        "debian": lambda: _debian(sources),
+    }
+    with ThreadPoolExecutor(len(trials)) as pool:
+        return list(pool.map(_try, trials, trials.values()))
+
+
+def _try(name: str, trial: Callable[[], str]) -> Diagnosis:
+    try:
+        return Diagnosis(name, "passed", trial())
+    except ImagebuildError as error:
+        return Diagnosis(
+            name, "warning" if isinstance(error, _WarningError) else "failed", str(error), error.remedy
+        )
+    except OSError as error:
+        return Diagnosis(
+            name, "failed", f"{error.filename}: {error.strerror}", "Check the path and its permissions."
+        )
+
+
+def _engine() -> str:
+    engine = connect()
+    return f"version {engine.version}, runs {' and '.join(each for each in Platform if engine.can_run(each))}"
+
+
+def _cache(project: Project) -> str:
+    with project.cache.scratch() as folder:
+        (folder / "trial").write_text("trial")
+        free = shutil.disk_usage(folder).free
+    detail = f"{project.cache.root}, {human_size(free)} free"
+    if free < _LITTLE_DISK_BYTES:
+        raise _WarningError(
+            detail, "Run imagebuild cache prune, or point IMAGEBUILD_CACHE_DIR at a larger disk."
+        )
+    return detail
+
+
+def _solvers() -> str:
+    uv = run([sys.executable, "-m", "uv", "--version"])
+    if uv.code:
+        raise SurroundingsError(f"uv does not run: {uv.tail(1)}", "Install imagebuild again.")
+    apt = "apt on this machine" if debian.host_is_debian() else f"apt in {debian.OFFICIAL_IMAGE}"
+    return ", ".join([*(f"{name} {version(name)}" for name in ("uv", "pip-tools", "conda-lock")), apt])
+
+
+def _proxy() -> str:
+    proxies = getproxies()
+    # A proxy's address need not have a scheme, so all before an @ is left out.
+    used = [
+        f"{key} through {proxies[key].rpartition('@')[2]}"
+        for key in ("http", "https", "all")
+        if key in proxies
+    ]
+    return ", ".join(used) + (f"; not for {proxies['no']}" if "no" in proxies else "") if used else "none"
+
+
+def _pip(sources: Sources) -> str:
+    index = sources.pip_index(PYPI)
+    if not (files := project_files(index, "pip")):
+        raise SurroundingsError(
+            f"{http.shown_url(index)} does not have pip", "Check IMAGEBUILD_PIP_MIRROR, and pip's index-url."
+        )
+    # An index often keeps its files on another host, which a firewall may not know.
+    http.exists(files[-1].url)
+    if not any(file.uploaded for file in files):
+        raise _WarningError(
+            f"{http.shown_url(index)} gives no upload times", "To lock with as-of, use an index that does."
+        )
+    return http.shown_url(index)
+
+
+def _debian(sources: Sources) -> str:
+    release = Base().debian
+    suites = {debian.DEBIAN: release, debian.SECURITY: f"{release}-security"}
+    return ", ".join(
+        _serves(sources.debian_archive(source), f"dists/{suite}/InRelease", "DEBIAN")
+        for source, suite in suites.items()
+    )
+
+
+def _serves(address: str, path: str, kind: str) -> str:
+    if not http.exists(f"{address}/{path}"):
+        raise SurroundingsError(
+            f"{http.shown_url(address)} does not have {path}", f"Check IMAGEBUILD_{kind}_MIRROR."
+        )
+    return http.shown_url(address)

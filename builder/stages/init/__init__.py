@@ -1,0 +1,1 @@
+"""`init`: a starter spec, a spec translated from another file, and the CI workflows."""

@@ -1,0 +1,189 @@
+"""What the shell commands of a launcher file or a Dockerfile install."""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from builder.adapters.files import read_text
+from builder.errors import Origin
+from builder.formats.pip_syntax import WITH_VALUE
+from builder.formats.shell import Command, commands_in
+from builder.formats.yaml_tree import yaml_documents
+from builder.model.definition import Located
+from builder.model.layout import MAIN
+from builder.stages.init.importers.conda_environment import add_environment
+from builder.stages.init.importers.draft import Draft
+
+_CONDA = ("conda", "mamba", "micromamba")
+_PREFIXES = re.compile(r"sudo|env|-E|-H|[A-Za-z_]\w*=.*")
+_UNKNOWN = re.compile(r"[$`]|\{\{")
+_REDIRECTION = re.compile(r"\d?[<>].*|&>.*")
+# These leave nothing behind that an image needs.
+_HOUSEKEEPING = re.compile(
+    r"(apt(-get)?( -\S+)* (update|clean|autoclean|autoremove)|(conda|mamba|micromamba) (clean|init)"
+    r"|pip cache|rm -\w+ /var/(lib/apt/lists|cache/apt)\S*$|set -\w+|true$|(which|command -v) ray$)"
+)
+_PIP_WITH_VALUE = (*WITH_VALUE, "-r", "-c", "-e", "-i", "-f", "-t", "--target", "--prefix", "--cache-dir")
+_PIP_WITH_VALUE += ("--proxy", "--cert", "--timeout", "--default-timeout", "--retries", "--upgrade-strategy")
+_PIP_WITH_VALUE += ("--progress-bar", "--root-user-action", "--python", "--index-strategy")
+_PIP_WITH_PATH = ("-r", "--requirement", "-c", "--constraint", "-e", "--editable")
+_PATH = re.compile(r"^[.~]|/|\.whl$")
+# These say how to install, and not what.
+_PIP_MANNERS = re.compile(
+    r"-[UqvI]+|--(upgrade.*|user|system|quiet|verbose|no-cache(-dir)?|cache-dir|force-reinstall|retries"
+    r"|ignore-installed|(default-)?timeout|progress-bar|root-user-action|break-system-packages|no-input"
+    r"|disable-pip-version-check|no-warn-script-location)"
+)
+_CONDA_WITH_VALUE = ("-n", "--name", "-p", "--prefix", "-c", "--channel", "-f", "--file", "--solver")
+
+Locate = Callable[[str], Path | None]
+
+
+@dataclass
+class ScriptReader:
+    """One run of a shell. `baked` and `kept` get its commands, by whether the image replaces them."""
+
+    draft: Draft
+    locate: Locate
+    """Finds here a file that the script names by its path on the node."""
+    env: str = MAIN
+    baked: list[Command] = field(default_factory=list)
+    kept: list[Command] = field(default_factory=list)
+    ray_env: str | None = None
+    """The env in which it starts Ray."""
+
+    def read(self, text: str, origin_of_line: Callable[[int], Origin], unknown: str | None) -> None:
+        """Other commands than installs are listed with `unknown` as the reason, if there is one."""
+        first = len(self.draft.left_out)
+        for command in (commands := list(commands_in(text))):
+            line = Located(command.text, origin_of_line(command.line))
+            words = list(command.words)
+            while words and _PREFIXES.fullmatch(words[0]):
+                del words[0]
+            words[:1] = map(posixpath.basename, words[:1])
+            if self._activate(words):
+                continue
+            before = len(self.draft.left_out)
+            understood = self._translate(words, line)
+            if not understood and unknown:
+                self.draft.leave(line, unknown)
+            (self.baked if understood and len(self.draft.left_out) == before else self.kept).append(command)
+        reasons = [remark.reason for remark in self.draft.left_out[first:]]
+        if unknown and len(commands) > 1 and reasons == [unknown] * len(commands):
+            # Taken apart, it would lose its && and ||.
+            del self.draft.left_out[first:]
+            self.draft.leave(Located(text, origin_of_line(commands[0].line)), unknown)
+        if re.search(r"sources\.list|add-apt-repository", text):
+            note = "this adds an apt repository; take its packages out of apt, which knows only the base's"
+            self.draft.note(note, origin_of_line(1))
+
+    def _activate(self, words: list[str]) -> bool:
+        match words:
+            case [program, "activate", *names] if program in (*_CONDA, "source", "."):
+                self.env = posixpath.basename(names[-1].rstrip("/")) if names else MAIN
+                self.draft.env(self.env)
+            case [program, "deactivate"] if program in _CONDA:
+                self.env = MAIN
+            case _:
+                return False
+        return True
+
+    def _translate(self, words: list[str], line: Located) -> bool:
+        match words:
+            case ["uv", "pip", *rest] | [_, "-m", "pip", *rest]:
+                return self._translate(["pip", *rest], line)
+            case [pip, *rest] if re.fullmatch(r"pip[\d.]+", pip):
+                return self._translate(["pip", *rest], line)
+            case ["pip", *arguments] if "install" in arguments:
+                arguments.remove("install")
+                self._pip(arguments, line)
+            case ["pip", "config", "set", "global.index-url" | "global.extra-index-url", url]:
+                self._pip(["--extra-index-url", url], line)
+            case ["apt" | "apt-get", *arguments] if "install" in arguments:
+                self._apt(arguments, line)
+            case [conda, "install" | "create", *arguments] if conda in _CONDA:
+                self._conda(arguments, line)
+            case [conda, "env", "create" | "update", *arguments] if conda in _CONDA:
+                self._conda(["--file=environment.yml", *arguments], line)
+            case [conda, "run", "-n" | "--name", name, *rest] if conda in _CONDA:
+                outer, self.env = self.env, name
+                understood = self._translate(rest, line)
+                self.env = outer
+                return understood
+            case ["echo", export, ">>", "~/.bashrc"] if found := re.fullmatch(r"export (\w+)=(.*)", export):
+                self.draft.set_variable(found[1], Located(found[2].strip("\"'"), line.origin))
+            case ["ray", "start", *_]:
+                self.ray_env = self.env
+                return False
+            case _:
+                return bool(_HOUSEKEEPING.match(" ".join(words)))
+        return True
+
+    def _pip(self, arguments: list[str], line: Located) -> None:
+        env = self.draft.env(self.env)
+        for option, value in self._arguments(arguments, _PIP_WITH_VALUE, line):
+            is_path = option in _PIP_WITH_PATH if option else bool(_PATH.search(value))
+            if is_path and "://" not in value:
+                place, bracket, extras = value.partition("[")
+                if not (path := self._file(place, line)):
+                    continue
+                value = f"{path}{bracket}{extras}"
+            if not option:
+                env.add_line(Located(value, line.origin))
+            elif not _PIP_MANNERS.fullmatch(option):
+                env.add_line(Located(shlex.join(filter(None, [option, value])), line.origin))
+
+    def _apt(self, arguments: list[str], line: Located) -> None:
+        arguments.remove("install")
+        for option, value in self._arguments(arguments, ("-o", "-t"), line):
+            name, _, version = value.partition("=")
+            if option:
+                continue
+            if not re.fullmatch(r"[a-z0-9][a-z0-9+.-]+", name) or name.endswith(".deb"):
+                self.draft.leave(Located(value, line.origin), "it is no Debian package name")
+            elif re.match(r"python[\d.]*(-(pip|venv|dev|distutils|is-python3))?$", name):
+                self.draft.leave(Located(value, line.origin), "the image brings its own Python")
+            else:
+                self.draft.apt.append(name)
+                if version:
+                    self.draft.note(f"{value} lost its version, which is another distribution's", line.origin)
+
+    def _conda(self, arguments: list[str], line: Located) -> None:
+        parsed = list(self._arguments(arguments, _CONDA_WITH_VALUE, line))
+
+        def values(*options: str) -> list[str]:
+            return [value for option, value in parsed if option in options]
+
+        names = [posixpath.basename(name.rstrip("/")) for name in values("-n", "--name", "-p", "--prefix")]
+        self.draft.channels += [Located(channel, line.origin) for channel in values("-c", "--channel")]
+        if (files := values("-f", "--file")) and (path := self._file(files[-1], line)):
+            documents = yaml_documents(path, read_text(path, line.origin))
+            if not documents or not documents[0].is_mapping:
+                return self.draft.leave(line, "its file is no environment.yml")
+            add_environment(self.draft, documents[0], [documents[0]["name"].text, *names][-1] or self.env)
+        if packages := [Located(text, line.origin) for text in values("")]:
+            self.draft.env([self.env, *names][-1]).request.conda += packages
+
+    def _file(self, name: str, line: Located) -> Path | None:
+        if not (path := self.locate(name)):
+            self.draft.leave(line, f"{name} is not among the files here; add what it holds to the spec")
+        return path
+
+    def _arguments(
+        self, words: list[str], valued: Collection[str], line: Located
+    ) -> Iterator[tuple[str, str]]:
+        """Each option with its value; a package has no option."""
+        rest = iter(words)
+        for word in rest:
+            option, _, value = word.partition("=") if word.startswith("-") else ("", "", word)
+            if option in valued and not value:
+                value = next(rest, "")
+            if _REDIRECTION.fullmatch(word):
+                self.draft.leave(Located(" ".join([word, *rest]), line.origin), "it is a redirection")
+            elif _UNKNOWN.search(re.sub(r"://[^/]*@", "", value)):
+                self.draft.leave(Located(f"{option} {value}", line.origin), "only a shell can work this out")
+            else:
+                yield option, value

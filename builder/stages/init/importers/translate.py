@@ -1,0 +1,120 @@
+"""`init --from`: tell what kind of file it is, translate it, and write the spec."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from builder.adapters.files import read_text
+from builder.errors import InputError, Origin
+from builder.formats.ray_resources import resources_in
+from builder.formats.toml_file import read_toml
+from builder.formats.yaml_tree import yaml_documents
+from builder.project import Project
+from builder.project.spec_file import load_definition
+from builder.stages.init.importers.conda_environment import import_environment
+from builder.stages.init.importers.dockerfile import import_dockerfile
+from builder.stages.init.importers.draft import Draft, Remark
+from builder.stages.init.importers.kuberay import import_kuberay
+from builder.stages.init.importers.launcher import import_launcher, with_defaults
+from builder.stages.init.importers.projects import import_pylock, import_pyproject, import_uv_lock
+from builder.stages.init.importers.writing import HASHES_NOTE, LOGIN_NOTE, spec_tables, spec_text
+from builder.stages.init.starter import new_spec_path, write_spec
+
+_KINDS = (
+    "Give a requirements file, an environment.yml, pyproject.toml, uv.lock, pylock.toml, "
+    "a launcher YAML, a KubeRay manifest or a Dockerfile."
+)
+
+
+@dataclass(frozen=True)
+class ImportReport:
+    spec: Path
+    kind: str
+    notes: list[str]
+    """What was chosen or added."""
+    left_out: list[Remark]
+    edits: list[Remark]
+    """What the imported file needs, to use the image."""
+
+
+def import_file(project: Project, name: str, file: Path) -> ImportReport:
+    path, draft = new_spec_path(project, name), Draft(file, project.root)
+    if not os.path.isfile(file):
+        raise InputError("this is a folder" if os.path.isdir(file) else "no such file", _KINDS, Origin(file))
+    kind = _translate(draft, read_text(file))
+    tables = spec_tables(draft, path.parent)
+    draft.left_out = sorted(dict.fromkeys(draft.left_out), key=_place)
+    if kind == "requirements file":
+        _link(draft, tables, path.parent)
+    write_spec(path, spec_text(draft, tables))
+    try:
+        load_definition(path)
+    except InputError as error:
+        path.unlink()
+        raise InputError(f"a spec cannot hold this: {error.cause}", error.remedy, Origin(file)) from None
+    return ImportReport(path, kind, list(dict.fromkeys(draft.notes)), draft.left_out, draft.edits)
+
+
+def _place(remark: Remark) -> tuple[Path, int]:
+    return remark.origin.file, remark.origin.line or 0
+
+
+def _translate(draft: Draft, text: str) -> str:
+    """The content decides, since these files go by many names. Returns the kind."""
+    suffix = draft.file.suffix.lower()
+    if re.search(r"^FROM +\S", text, re.MULTILINE) or "dockerfile" in draft.file.name.lower().split("."):
+        import_dockerfile(draft, text)
+        return "Dockerfile"
+    if suffix == ".toml" or re.search(r"^\[\[?[a-z][\w.-]*\]\]?$", text, re.MULTILINE):
+        return _translate_toml(draft)
+    if suffix in (".yaml", ".yml", ".json") or re.search(r"^\w+:( |$)", text, re.MULTILINE):
+        return _translate_yaml(draft, text)
+    env = draft.env()
+    env.read_file(draft.file, None)
+    request = env.request
+    if not (request.pip or request.constraints or request.folders):
+        if first := next(iter(draft.left_out), None):
+            raise InputError(f"no line is a usable requirement: {first.reason}", _KINDS, first.origin)
+        raise InputError("the file names no package", _KINDS, Origin(draft.file))
+    return "requirements file"
+
+
+def _translate_toml(draft: Draft) -> str:
+    toml = read_toml(draft.file, None)
+    if toml["lock-version"]:
+        import_pylock(draft, toml)
+        return "pylock.toml"
+    if toml["version"] and toml["package"]:
+        import_uv_lock(draft, toml)
+        return "uv.lock"
+    if not toml["project"] and not toml["tool"]["poetry"]:
+        raise InputError("this TOML has no [project] table, and is no known lock", _KINDS, toml.origin)
+    import_pyproject(draft, toml)
+    return "pyproject.toml"
+
+
+def _translate_yaml(draft: Draft, text: str) -> str:
+    documents = yaml_documents(draft.file, with_defaults(draft, text))
+    resources = [found for document in documents for found in resources_in(document)]
+    if resources and resources[0].kind == "launcher":
+        import_launcher(draft, resources[0].root)
+        return "launcher file"
+    if resources := [resource for resource in resources if resource.kind != "kustomization"]:
+        import_kuberay(draft, resources)
+        return "KubeRay manifest"
+    if len(documents) == 1 and documents[0]["dependencies"]:
+        import_environment(draft, documents[0])
+        return "conda environment"
+    cause = "this YAML has no conda dependencies, no launcher's provider and no KubeRay resource"
+    raise InputError(cause, _KINDS, Origin(draft.file))
+
+
+def _link(draft: Draft, tables: dict[str, Any], folder: Path) -> None:
+    """A requirements file in the project that needs no change stays the one place for its packages."""
+    request, root = draft.env().request, Path(os.path.abspath(draft.root))
+    inside = all(Path(os.path.abspath(file)).is_relative_to(root) for file in request.files)
+    if inside and not draft.left_out and not request.indexes:
+        tables["packages"] = {"pip-files": [os.path.relpath(draft.file, folder)]}
+        draft.notes = [note for note in draft.notes if not note.endswith((HASHES_NOTE, LOGIN_NOTE))]

@@ -1,0 +1,1 @@
+"""The conda packages in a lock."""

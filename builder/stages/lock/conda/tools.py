@@ -1,0 +1,62 @@
+"""Tools from conda-forge that stay out of the image: micromamba, and a Python for pip-tools."""
+
+import shutil
+from pathlib import Path
+
+from rattler import MatchSpec, Subdir
+
+from builder.adapters.files import replacing
+from builder.adapters.packages import conda_member
+from builder.errors import SurroundingsError
+from builder.model.lock import CondaPackage
+from builder.model.sources import CONDA_FORGE
+from builder.progress import track
+from builder.stages.lock.conda.channels import Channels, hash_of
+from builder.stages.lock.job import LockJob
+
+
+def newest_micromamba(job: LockJob, channels: Channels, subdir: str) -> CondaPackage:
+    """Whatever `as-of` says: it is a tool, and stays out of the image."""
+    builds = [
+        record
+        for record in channels.records(["micromamba"], subdir)
+        if str(record.version).replace(".", "").isdigit() and hash_of(record) not in job.gone
+    ]
+    if not builds:
+        raise SurroundingsError(f"{CONDA_FORGE} has no micromamba for {subdir}", "Use a complete mirror.")
+    return channels.pin_of(
+        max(builds, key=lambda record: (record.version, record.build_number, record.file_name))
+    )
+
+
+def local_micromamba(job: LockJob, channels: Channels) -> Path:
+    """The one on PATH, or else one from the channel."""
+    if found := shutil.which("micromamba"):
+        return Path(found)
+    package = newest_micromamba(job, channels, str(Subdir.current()))
+    program = job.project.cache.folder("tools") / package.sha256 / "micromamba"
+    if not program.exists():
+        job.fetch(package)
+        archive = job.project.cache.files.path(package.sha256)
+        with replacing(program) as file:
+            file.write(conda_member(archive, package.filename, "bin/micromamba"))
+            Path(file.name).chmod(0o755)
+    return program
+
+
+def local_python(job: LockJob, version: str) -> Path:
+    """A Python of the image's version. The job's platform must be this machine's."""
+    cache = job.project.cache
+    prefix = cache.folder("tools") / f"python-{version}"
+    whole = prefix / ".whole"
+    with cache.exclusive(prefix.name):
+        if not whole.exists():
+            shutil.rmtree(prefix, ignore_errors=True)
+            channels = Channels(job)
+            with track(f"Install Python {version} for pip-tools"):
+                if isinstance(records := channels.trial([MatchSpec(f"python =={version}")], [], []), str):
+                    cause = f"cannot install Python {version} for pip-tools:\n{records}"
+                    raise SurroundingsError(cause, "Use --resolver uv.")
+                channels.install(records, prefix)
+            whole.touch()
+    return prefix / "bin/python"

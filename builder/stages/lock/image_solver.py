@@ -1,0 +1,252 @@
+"""Solves every part of an image whose inputs changed, and keeps the pins of the others."""
+
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from builder.model.cuda import TORCH_FAMILY
+from builder.model.definition import Located
+from builder.model.dependency import Dependency
+from builder.model.layout import MAIN
+from builder.model.lock import CondaPackage, Lock, LockedBase, LockedDebian, LockedEnv, LockedFile, LockedRay
+from builder.model.platform import GLIBC
+from builder.model.sources import TORCH_PREFIX
+from builder.progress import log, track
+from builder.project.staleness import checksums, input_name, stale_parts
+from builder.stages.lock.conda.solver import CondaSolver, exact_spec, python_of
+from builder.stages.lock.conda.tools import newest_micromamba
+from builder.stages.lock.env_solver import NOTHING, EnvProblem, EnvSolver
+from builder.stages.lock.job import LockJob
+from builder.stages.lock.pip.torch import TorchBuild, choose_build, implied_build, torch_dependency
+from builder.stages.lock.ray import SUPPORTED, is_hit, likely_ray, ray_dependency, ray_extras, rows_for
+from builder.stages.lock.system.base import lock_base
+from builder.stages.lock.system.debian import solve_debian
+
+_PIP = Dependency("pip", "every env has it")
+# torch.compile builds a small C module for each of triton's kernels.
+_FOR_TRITON = ("gcc", "libc6-dev")
+# A change in one of these calls for solving every env again.
+_FOR_CONDA = {"python", "as-of", "glibc", "sources.conda"}
+_FOR_PIP = {"ray", "torch", "sources.pip"}
+
+
+class ImageSolver:
+    def __init__(self, job: LockJob, old: Lock | None) -> None:
+        self._old, self._definition = old, job.definition
+        self._stale = set(stale_parts(job.definition, old) if old else checksums(job.definition))
+        self._job = job = replace(job, base=self._base(job))
+        if old and job.base != old.base:
+            self._stale.add("debian")
+        if old and job.glibc != (old.base.glibc if old.base else GLIBC.get(old.debian.release)):
+            self._stale.add("glibc")
+        if old and job.as_of and job.as_of != old.as_of:
+            self._stale.add("as-of")
+        self._conda = CondaSolver(job)
+        self.envs = EnvSolver(job, self._conda)
+
+    def solve(self) -> Lock:
+        job, old = self._job, self._old
+        with ThreadPoolExecutor() as pool:
+            # Debian's part depends on the envs only through compilers, so it starts on a guess.
+            guess = _tools_for(
+                old.all_envs.values() if old else [], bool(self._definition.spec.torch and not old)
+            )
+            debian = pool.submit(self._debian, *guess)
+            problem = self._main_problem()
+            conda = self.envs.solve_conda(problem)
+            program = pool.submit(self._program, conda)
+            main = self._main(problem, conda)
+            if python_of(main.conda) != python_of(conda):
+                program = pool.submit(self._program, main.conda)
+            baked = {name: self._baked(name, main) for name in self._definition.envs if name != MAIN}
+            if (tools := _tools_for([main, *baked.values()])) != guess:
+                debian.result()
+                debian = pool.submit(self._debian, *tools)
+            return Lock(
+                platform=job.platform,
+                inputs=checksums(self._definition),
+                as_of=job.as_of,
+                python=python_of(main.conda).version,
+                ray=LockedRay(version=main.versions()["ray"], extras=ray_extras(self._definition)),
+                main=main,
+                envs=baked,
+                conda=program.result(),
+                installer=old.installer if old and job.keeps(old.installer) else self._installer(),
+                debian=debian.result(),
+                base=job.base,
+            )
+
+    def _base(self, job: LockJob) -> LockedBase | None:
+        old = self._old.base if self._old and "base" not in self._stale else None
+        whole = (
+            old and job.keeps(old.manifest) and not job.gone & {f.sha256 for f in (old.config, *old.layers)}
+        )
+        return lock_base(job.project, self._definition, job.platform, keep=old if whole else None)
+
+    def _main_problem(self) -> EnvProblem:
+        """Every env has the same Python and Ray, so what a baked env says of them binds the main one."""
+        definition, own = self._definition, self._problem(MAIN)
+        baked = [self._problem(name) for name in definition.envs if name != MAIN]
+        pythons = [dependency for env in baked for dependency in env.conda if dependency.name == "python"]
+        rays = [
+            dependency for env in baked for dependency in [*env.pip, *env.limits] if dependency.name == "ray"
+        ]
+        python = Dependency(f"python={definition.spec.python}", definition.origin("python"))
+        torch = [torch_dependency(self._job, definition.spec.torch)] if definition.spec.torch else []
+        baked_conda = {input_name(name, "conda") for name in definition.envs} if pythons else set()
+        return replace(
+            own,
+            conda=[python, _PIP, *own.conda, *pythons],
+            pip=[ray_dependency(definition), *torch, *own.pip],
+            limits=[SUPPORTED, *own.limits, *rays],
+            conda_is_current=own.conda_is_current and not self._stale & baked_conda,
+        )
+
+    def _problem(self, name: str) -> EnvProblem:
+        request = self._definition.envs[name]
+        old = self._old.all_envs.get(name, NOTHING) if self._old else NOTHING
+        current = not self._stale & {*_FOR_CONDA, input_name(name, "conda")}
+        conda, pip, limits = map(_dependencies, (request.conda, request.pip, request.constraints))
+        return EnvProblem(conda, pip, limits, old, current)
+
+    def _main(self, problem: EnvProblem, conda: tuple[CondaPackage, ...]) -> LockedEnv:
+        job, python = self._job, python_of(conda).version
+        on_ray = [
+            d
+            for d in [*problem.pip[1:], *problem.limits[1:]]
+            if d.name == "ray" and self.envs.applies(d, python)
+        ]
+        kept = None if job.upgrades("ray") else problem.old.versions().get("ray")
+        if kept and conda == problem.old.conda and all(d.admits(kept) for d in on_ray) and self._stands(MAIN):
+            return problem.old
+        with track("Solve the main env's pip packages"):
+            nightly = self.envs.direct_pins(problem, python).get("ray")
+            ray = (
+                nightly.version if nightly else likely_ray(job, self.envs.pip(python).releases, on_ray, kept)
+            )
+            problem = replace(problem, torch=self._torch(problem, python))
+            while True:
+                problem = replace(problem, rows=rows_for(self._definition, ray, python))
+                env = self.envs.solve(problem, conda)
+                ray = env.versions()["ray"]
+                if rows_for(self._definition, ray, python) == problem.rows:
+                    break
+                # Other requirements forced another Ray, which has its own incompatibilities.
+                problem = replace(
+                    problem, limits=[*problem.limits, Dependency(f"ray=={ray}", "the newest that fits")]
+                )
+        self.envs.report_surprises(MAIN, problem, env)
+        return env
+
+    def _baked(self, name: str, main: LockedEnv) -> LockedEnv:
+        own, definition = self._problem(name), self._definition
+        if self._old and main == self._old.main and self._stands(name):
+            return own.old
+        python, ray = python_of(main.conda), main.versions()["ray"]
+        same_ray = f"ray[{','.join(ray_extras(definition))}]=={ray}"
+        problem = replace(
+            own,
+            conda=[Dependency(exact_spec(python), definition.origin("python")), _PIP, *own.conda],
+            pip=[Dependency(same_ray, definition.origin("ray", "version")), *own.pip],
+            conda_is_current=own.conda_is_current and bool(self._old and main == self._old.main),
+            main=main,
+            torch=self._shared_torch(name, own, main),
+            rows=rows_for(definition, ray, python.version),
+        )
+        with track(f"Solve the env {name}"):
+            env = self.envs.solve(problem)
+        self.envs.report_surprises(name, problem, env)
+        ours, theirs = env.versions(), main.versions()
+        asked = {dependency.name for dependency in [*own.conda, *own.pip, *own.limits]}
+        for package in sorted(ours.keys() & theirs.keys() - asked):
+            if ours[package] != theirs[package]:
+                message = "the env %s needs %s %s, where the main env has %s"
+                log.warning(message, name, package, ours[package], theirs[package])
+        return env
+
+    def _torch(self, main: EnvProblem, python: str) -> TorchBuild:
+        dependencies = [
+            dependency for dependency in [*main.pip, *main.limits] if self.envs.applies(dependency, python)
+        ]
+        indexes = self._definition.envs[MAIN].indexes
+        if not (torch := self._definition.spec.torch):
+            return implied_build(dependencies, indexes)
+        return choose_build(self._job, self.envs.pip(python).releases, torch, dependencies, indexes)
+
+    def _shared_torch(self, name: str, baked: EnvProblem, main: LockedEnv) -> TorchBuild:
+        """The main env's index, so that the image holds one copy; unless this env asks for another."""
+        dependencies = [
+            d for d in [*baked.pip, *baked.limits] if self.envs.applies(d, python_of(main.conda).version)
+        ]
+        own = implied_build(dependencies, self._definition.envs[name].indexes)
+        torch = next((pin for pin in main.pip if pin.name == "torch"), None)
+        if (
+            own.claims
+            or not torch
+            or not all(d.admits(torch.version) for d in dependencies if d.name == "torch")
+        ):
+            return own
+        if torch.source.startswith(TORCH_PREFIX):
+            return TorchBuild(claims=dict.fromkeys(TORCH_FAMILY, torch.source))
+        return own
+
+    def _stands(self, name: str) -> bool:
+        """Whether nothing calls for solving this env again."""
+        old = self._old
+        if not old or self._stale & {
+            *_FOR_CONDA,
+            *_FOR_PIP,
+            input_name(name, "conda"),
+            input_name(name, "pip"),
+        }:
+            return False
+        env, rows = old.all_envs[name], rows_for(self._definition, old.ray.version, old.python)
+        versions = env.versions()
+        upgraded = any(map(self._job.upgrades, versions))
+        return self._keeps(env.files()) and not upgraded and not any(is_hit(row, versions) for row in rows)
+
+    def _keeps(self, pins: Iterable[LockedFile]) -> bool:
+        return all(map(self._job.keeps, pins))
+
+    def _program(self, main: Sequence[CondaPackage]) -> tuple[CondaPackage, ...]:
+        old = self._old
+        if old and main == old.main.conda and self._keeps(old.conda) and not self._stale & _FOR_CONDA:
+            return old.conda
+        with track("Solve the conda program"):
+            return tuple(
+                self._conda.solve_program(list(filter(self._job.keeps, old.conda if old else ())), main)
+            )
+
+    def _installer(self) -> CondaPackage:
+        return newest_micromamba(self._job, self._conda.channels, self._job.platform.conda_subdir)
+
+    def _debian(self, compilers: bool, triton: bool) -> LockedDebian:
+        job, definition, old = self._job, self._definition, self._old
+        same_tools = old and (compilers, triton) == _tools_for(old.all_envs.values())
+        if old and same_tools and "debian" not in self._stale and self._keeps(old.debian.packages):
+            return old.debian
+        keep = None
+        if old:
+            keep = LockedDebian(
+                release=old.debian.release, packages=tuple(filter(job.keeps, old.debian.packages))
+            )
+        wanted = definition.apt + [
+            Located(name, definition.origin("torch")) for name in _FOR_TRITON if triton
+        ]
+        return solve_debian(
+            job.project, definition, job.platform, wanted, compilers=compilers, keep=keep, base=job.base
+        )
+
+
+def _dependencies(wanted: Iterable[Located]) -> list[Dependency]:
+    # In one order, so that the answer does not depend on how the spec lists them.
+    return sorted(
+        (Dependency(each.text, each.origin, hashes=each.hashes) for each in wanted),
+        key=lambda d: (d.name, d.text),
+    )
+
+
+def _tools_for(envs: Iterable[LockedEnv], triton: bool = False) -> tuple[bool, bool]:
+    """Whether the build needs compilers, and whether the image does."""
+    pins = [pin for env in envs for pin in env.pip]
+    return any(pin.compiles for pin in pins), triton or any(pin.name.endswith("triton") for pin in pins)

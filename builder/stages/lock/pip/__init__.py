@@ -1,0 +1,1 @@
+"""The pip packages in a lock."""

@@ -1,0 +1,118 @@
+"""Requirements that name their own file or repository. Each becomes one file in the cache."""
+
+import re
+import tomllib
+from collections.abc import Sequence
+from urllib.parse import unquote, urlsplit
+
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+
+from builder.adapters import git, http
+from builder.adapters.credentials import expanded
+from builder.adapters.download import download_unknown
+from builder.adapters.sources.direct import adopt, adopt_copy, local_path, local_sha256
+from builder.errors import InputError, RefusedError
+from builder.model.lock import PipPackage
+from builder.model.sources import Direct
+from builder.progress import track
+from builder.stages.lock.job import LockJob
+from builder.stages.lock.pip.releases import Releases
+from builder.stages.lock.pip.resolvers import run_uv
+
+_SDIST_SUFFIX = re.compile(r"\.(tar\.gz|tgz|zip)$")
+
+
+def direct_pin(job: LockJob, releases: Releases, direct: Direct, known: Sequence[PipPackage]) -> PipPackage:
+    """A pin in `known` stands while its address does: a branch moves on only with an upgrade."""
+    sha256 = local_sha256(direct) if direct.kind == "file" else None
+    for pin in known:
+        same = (pin.name, pin.source, pin.sha256) == (direct.name, direct.source, sha256 or pin.sha256)
+        if same and job.keeps(pin):
+            job.fetch(pin)
+            break
+    else:
+        pin = job.once(("direct", direct.name, direct.source, sha256), lambda: _pin(job, direct))
+    if releases.rank(pin.file) is None:
+        cause = f"{pin.file} is not for Python {releases.python} on {job.platform}"
+        raise InputError(cause, "Name a file that is, or give each one a marker.", direct.origin)
+    return pin
+
+
+def _pin(job: LockJob, direct: Direct) -> PipPackage:
+    if direct.kind == "git":
+        return _of_repository(job, direct)
+    filename = unquote(urlsplit(direct.address).path).rpartition("/")[2]
+    suffix = _SDIST_SUFFIX.search(filename)
+    version = None if suffix else _version_of_wheel(direct, filename)
+    sha256, size = (
+        adopt_copy(job.project.cache, local_path(direct)) if direct.kind == "file" else _download(job, direct)
+    )
+    if direct.sha256 not in ("", sha256):
+        cause = f"{filename} has the SHA-256 {sha256}, and its address says {direct.sha256}"
+        raise RefusedError(cause, "Find out why the file changed before you trust it.", direct.origin)
+    if suffix:
+        ending, stem = suffix[0].replace(".tgz", ".tar.gz"), direct.name.replace("-", "_")
+        link = job.folder() / f"source{ending}"
+        link.symlink_to(job.project.cache.files.path(sha256))
+        version = _version_by_uv(job, direct, link.as_uri())
+        filename = f"{stem}-{version}{ending}"
+    return PipPackage(
+        name=direct.name, version=str(version), source=direct.source, file=filename, size=size, sha256=sha256
+    )
+
+
+def _download(job: LockJob, direct: Direct) -> tuple[str, int]:
+    url = expanded(direct.address, direct.origin)
+    with track(f"Download {direct.name}") as progress:
+        if found := download_unknown(job.project.cache, url, f"of {direct.name}", progress):
+            return found
+        cause = f"there is no file at {http.shown_url(direct.address)}"
+        raise InputError(cause, "Correct the address.", direct.origin)
+
+
+def _of_repository(job: LockJob, direct: Direct) -> PipPackage:
+    checkout, archive = job.folder(), job.folder() / "sdist"
+    with track(f"Clone {direct.name}"):
+        commit = git.check_out(expanded(direct.address, direct.origin), direct.ref, checkout, direct.origin)
+    if not commit:
+        cause = f"{http.shown_url(direct.address)} has no {direct.ref or 'commit'}"
+        raise InputError(cause, "Name a branch, a tag or a commit after the @.", direct.origin)
+    below = f"#subdirectory={direct.subdirectory}" if direct.subdirectory else ""
+    version = _version_by_uv(job, direct, f"git+{checkout.as_uri()}@{commit}{below}")
+    git.write_sdist(checkout, direct.subdirectory, direct.name, version, archive, direct.origin)
+    sha256, size = adopt(job.project.cache, archive)
+    filename = f"{direct.name.replace('-', '_')}-{version}.tar.gz"
+    return PipPackage(
+        name=direct.name,
+        version=version,
+        source=direct.source,
+        file=filename,
+        size=size,
+        sha256=sha256,
+        commit=commit,
+    )
+
+
+def _version_of_wheel(direct: Direct, filename: str) -> str:
+    try:
+        name, version, _, _ = parse_wheel_filename(filename)
+    except InvalidWheelFilename:
+        name = None
+    if name != direct.name or not re.fullmatch(r"[\w.+!-]+", filename, re.ASCII):
+        cause = f"{filename!r} is not the name of a wheel or an sdist of {direct.name}"
+        raise InputError(cause, "Name a .whl, .tar.gz or .zip file, under its own name.", direct.origin)
+    return str(version)
+
+
+def _version_by_uv(job: LockJob, direct: Direct, url: str) -> str:
+    """Often only the project's build back end knows it."""
+    folder = job.folder()
+    (folder / "requirements.in").write_text(f"{direct.name} @ {url}\n")
+    done = run_uv(job, ["requirements.in", "--no-deps", "--format=pylock.toml"], folder, {})
+    if other := re.search(r"metadata name `([^`]+)` does not match", done.stderr):
+        cause = f"this is the source of {other[1]}, not of {direct.name}"
+        raise InputError(cause, f'Write "{other[1]} @ " before its address.', direct.origin)
+    if done.code:
+        cause = f"cannot read the version of {direct.name} from its source:\n{done.tail(16)}"
+        raise RefusedError(cause, "Check that pip can build it, or name a wheel of it.", direct.origin)
+    return str(tomllib.loads(done.stdout)["packages"][0]["version"])

@@ -1,0 +1,171 @@
+"""The pip side of a lock: from requirements to one file for each package."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from packaging.version import Version
+
+from builder.adapters import http
+from builder.adapters.download import download_unknown
+from builder.adapters.index import IndexFile
+from builder.errors import RefusedError, SurroundingsError
+from builder.model.dependency import Dependency, allowed_hashes
+from builder.model.lock import PipPackage
+from builder.model.sources import is_direct
+from builder.progress import track
+from builder.stages.lock.conflicts import ConflictError
+from builder.stages.lock.job import LockJob
+from builder.stages.lock.pip.releases import Releases
+from builder.stages.lock.pip.resolvers import PipProblem, Resolution, resolve
+from builder.stages.lock.pip.sdists import read_build_needs
+
+_YEARS = timedelta(days=2 * 365)
+
+
+class PipSolver:
+    def __init__(self, job: LockJob, python: str) -> None:
+        self._job = job
+        self.releases = Releases(job, python)
+
+    def solve(self, question: PipProblem, hold: Mapping[str, str]) -> Resolution:
+        """Move a pin in `hold` only if it must.
+
+        A resolver moves a preferred pin just to give a new package its newest release. So the pins that
+        moved are tried again as limits, less those that a conflict names.
+        """
+        free = resolve(self._job, question)
+        hold = {name: version for name, version in hold.items() if name not in question.direct}
+        moved = {name for name, version in hold.items() if free.versions.get(name, version) != version}
+        held = {name: Dependency(f"{name}=={version}", "already locked") for name, version in hold.items()}
+        while moved:
+            try:
+                answer = resolve(self._job, replace(question, limits=[*question.limits, *held.values()]))
+            except ConflictError as conflict:
+                if not (released := {d.name for d in conflict.dependencies if held.get(d.name) == d} & moved):
+                    break
+                moved -= released
+                held = {name: dependency for name, dependency in held.items() if name not in released}
+            except RefusedError:
+                break
+            else:
+                # An ancient release of the new package is too high a price.
+                others = dict(answer.versions.items() - free.versions.items() - hold.items())
+                return free if any(self.years_behind(*pin) for pin in others.items()) else answer
+        return free
+
+    def years_behind(
+        self, name: str, version: str, source: str | None = None, until: datetime | None = None
+    ) -> Version | None:
+        """The newest release, if this one was superseded years before it, and before `until`."""
+        dated = [(other, time) for other, time in self.releases.newer(name, version, source) if time]
+        if not dated:
+            return None
+        (_, superseded), (newest, latest) = dated[0], dated[-1]
+        return newest if min(latest, until or latest) - superseded > _YEARS else None
+
+    def limits_for_gone(self, pins: Iterable[PipPackage]) -> list[Dependency]:
+        """An index may still list a file that it no longer serves."""
+        return [
+            Dependency(f"{pin.name}!={pin.version}", "its file is gone from the index")
+            for pin in pins
+            if pin.sha256 in self._job.gone
+            and not is_direct(pin.source)
+            and Version(pin.version) not in self.releases.with_wheel(pin.name, pin.source)
+        ]
+
+    def pins(
+        self, question: PipProblem, answer: Resolution, names: Iterable[str], known: Sequence[PipPackage]
+    ) -> tuple[PipPackage, ...]:
+        """A release in `known` keeps its file."""
+        job, usable = self._job, [pin for pin in known if self.releases.rank(pin.file) is not None]
+        kept = {(pin.name, pin.version, pin.source): pin for pin in usable if job.keeps(pin)}
+        by_file = {(pin.source, pin.file): pin for pin in usable if pin.sha256 not in job.gone}
+        hashed = {d.name: d for d in [*question.limits, *question.requirements] if d.hashes}
+        hashes = allowed_hashes([*question.limits, *question.requirements])
+
+        def pin(name: str) -> PipPackage:
+            allowed = hashes.get(name, set())
+            if not (package := question.direct.get(name)):
+                release = (name, answer.versions[name], question.claims.get(name) or job.source_of(name))
+                package = kept.get(release)
+                if not package or (allowed and package.sha256 not in allowed):
+                    package = self._look_up(*release, allowed, by_file)
+            if name in hashes and package.sha256 not in allowed:
+                cause = (
+                    f"{package.file} has the SHA-256 {package.sha256}, which is not among this line's hashes"
+                )
+                remedy = "If you trust the file, add its hash; the line may list another platform's only."
+                raise RefusedError(cause, remedy, hashed[name].origin)
+            if package.is_sdist:
+                package = self._with_build_needs(package, question.limits)
+            needs = tuple(sorted(answer.needs.get(name, set()) - {name}))
+            return package.model_copy(update={"needs": needs})
+
+        with ThreadPoolExecutor(16) as pool:
+            return tuple(pool.map(pin, sorted(names)))
+
+    def _look_up(
+        self,
+        name: str,
+        version: str,
+        source: str,
+        allowed: Collection[str],
+        known: Mapping[tuple[str, str], PipPackage],
+    ) -> PipPackage:
+        releases, files = self.releases, self.releases.files(name, version, source)
+        if not (file := releases.best(f for f in files if f.sha256 in allowed) or releases.best(files)):
+            image = f"Python {releases.python} on {self._job.platform}"
+            cause = f"{source} has no file of {name} {version} for {image}"
+            raise RefusedError(cause, f'Ask for another version, or add "{name}!={version}" to constraints.')
+        # Measuring a file without a hash means downloading it, and torch's are gigabytes.
+        if (old := known.get((source, file.filename))) and file.sha256 in (None, old.sha256):
+            sha256, size = old.sha256, old.size
+        else:
+            sha256, size = self._measure(file, source)
+        return PipPackage(
+            name=name, version=version, source=source, file=file.filename, size=size, sha256=sha256
+        )
+
+    def _measure(self, file: IndexFile, source: str) -> tuple[str, int]:
+        if file.sha256 and file.size is not None:
+            return file.sha256, file.size
+        if file.sha256:
+            head = http.request(
+                "HEAD", file.url, allow_redirects=True, headers={"Accept-Encoding": "identity"}
+            )
+            if head.ok and int(head.headers.get("Content-Length", 0)):
+                return file.sha256, int(head.headers["Content-Length"])
+        with track(f"Download {file.filename} to take its hash", file.size) as progress:
+            if not (found := download_unknown(self._job.project.cache, file.url, source, progress)):
+                cause = f"{source} lists {file.filename}, but does not serve it"
+                raise SurroundingsError(cause, "Try again later, or ask for another version.")
+        sha256, size = found
+        if file.sha256 not in (None, sha256):
+            cause = f"{source} lists {file.filename} with the SHA-256 {file.sha256}, but served {sha256}"
+            raise RefusedError(cause, "Check the mirror and the proxy before you trust either.")
+        return sha256, size
+
+    def _with_build_needs(self, sdist: PipPackage, limits: Sequence[Dependency]) -> PipPackage:
+        job = self._job
+        if sdist.build_requires and all(
+            job.keeps(tool) and self.releases.rank(tool.file) is not None for tool in sdist.build_requires
+        ):
+            return sdist
+        job.fetch(sdist)
+        needs = read_build_needs(job.project.cache.files.path(sdist.sha256), sdist.file)
+        question = PipProblem(
+            self.releases,
+            [Dependency(text, f"builds {sdist.file}") for text in needs.requirements],
+            # An old setup.py may need an old setuptools; other limits are about run time.
+            [
+                *(limit for limit in limits if limit.name == "setuptools"),
+                *self.limits_for_gone(sdist.build_requires),
+            ],
+            prefer={tool.name: tool.version for tool in sdist.build_requires if job.keeps(tool)},
+            wheels_only=True,
+        )
+        answer = resolve(job, question)
+        tools = self.pins(question, answer, answer.versions, sdist.build_requires)
+        return sdist.model_copy(update={"build_requires": tools, "compiles": needs.compiles})

@@ -1,0 +1,1 @@
+"""The operating system in a lock: Debian packages, and the base image."""

@@ -1,0 +1,125 @@
+"""Debian's part of a lock, solved by apt as four groups, each on top of those before it."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from builder.adapters.apt import Apt, System, UnsolvableError, private_apt
+from builder.adapters.sources import base_image
+from builder.adapters.sources.addresses import Sources
+from builder.adapters.sources.debian import DEBIAN, SECURITY
+from builder.errors import ImagebuildError, InputError, RefusedError
+from builder.model.definition import Definition, Located
+from builder.model.lock import DebianPackage, LockedBase, LockedDebian
+from builder.model.platform import Platform
+from builder.progress import log, track
+from builder.project import Project
+from builder.stages.lock.system.base import installed
+
+# Where essential packages leave a choice, the lightest: any awk will do, and usrmerge would bring perl.
+_ESSENTIAL = {
+    "bookworm": ("?essential", "mawk", "usr-is-merged"),
+    "trixie": ("?essential", "mawk"),
+}
+_SYSTEM = ("ca-certificates", "curl", "libstdc++6", "netbase", "procps", "rsync", "tzdata", "wget")
+_COMPILERS = ("g++", "gcc", "libc6-dev", "make")
+
+_UNKNOWN = re.compile(
+    r"Unable to locate package (\S+)|Package '(\S+)' has no inst|Version '.*' for '(\S+)' was"
+)
+
+
+def solve_debian(
+    project: Project,
+    definition: Definition,
+    platform: Platform,
+    wanted: Sequence[Located],
+    *,
+    compilers: bool,
+    keep: LockedDebian | None,
+    base: LockedBase | None = None,
+) -> LockedDebian:
+    """Versions in `keep` stay, unless the archive has dropped them or a wanted package rules them out."""
+    system = _system(project, definition, platform, base)
+    release, present = system.release, installed(system.status)
+    asked = {
+        "essential": () if base else _ESSENTIAL[release],
+        "system": _SYSTEM,
+        "apt": sorted({each.text for each in wanted}),
+        "build": _COMPILERS if compilers else (),
+    }
+    # Naming a package that the base has would upgrade it.
+    groups = {group: [name for name in names if name not in present] for group, names in asked.items()}
+    kept = {p.name: p.version for p in keep.packages} if keep and keep.release == release else {}
+    exact = dict(each.text.split("=", 1) for each in wanted if "=" in each.text)
+    title = f"{(base.distribution if base else DEBIAN).title()} {release} for {platform}"
+    with track(f"Solve {title}"), private_apt(project.cache, system) as apt:
+        try:
+            packages = _solve_keeping(apt, groups, exact, kept)
+        except UnsolvableError as error:
+            raise _explain(str(error), wanted, title, system.components) from None
+    return LockedDebian(release=release, packages=tuple(sorted(packages, key=lambda package: package.name)))
+
+
+def _system(project: Project, definition: Definition, platform: Platform, base: LockedBase | None) -> System:
+    files = base_image.system_files(project.cache, definition, base.layers) if base else {}
+    status = files.get(base_image.DPKG_STATUS, "")
+    if base and base.distribution == "ubuntu":
+        if not (keyring := files.get(base_image.UBUNTU_KEYRING)):
+            cause = f"the base image lacks /{base_image.UBUNTU_KEYRING}, which vouches for Ubuntu's packages"
+            raise InputError(cause, "Install ubuntu-keyring in it.", definition.origin("base", "image"))
+        archives = base_image.ubuntu_archives(project.settings, definition, base, platform)
+        return System(base.release, platform, archives, "main universe", keyring.encode("latin-1"), status)
+    known = Sources(project.settings, project.cache).debian_archives
+    release = base.release if base else definition.spec.base.debian
+    return System(release, platform, {name: known[name] for name in (DEBIAN, SECURITY)}, status=status)
+
+
+def _solve_keeping(
+    apt: Apt, groups: Mapping[str, Sequence[str]], exact: Mapping[str, str], kept: Mapping[str, str]
+) -> list[DebianPackage]:
+    # Packages of one source depend on each other's exact version, so they are held and let go together:
+    # a kept libssl3 gets the libssl-dev that matches it.
+    source_of = apt.source_packages({**kept, **exact}) if kept or exact else {}
+    chosen = [(f"src:{source_of[name]}", version) for name, version in exact.items() if name in source_of]
+    held = {source_of[name] for name in kept if name in source_of} - {source_of.get(name) for name in exact}
+    while True:
+        holding = [(name, version) for name, version in kept.items() if source_of.get(name) in held]
+        apt.prefer([*chosen, *holding, *((f"src:{source_of[name]}", version) for name, version in holding)])
+        try:
+            return _solve(apt, groups)
+        except UnsolvableError as error:
+            if not held or _UNKNOWN.search(str(error)):
+                raise
+            # apt names only the first link of a chain, which may be none of the held packages.
+            in_the_way = held & {source_of.get(word, "") for word in str(error).split()} or held
+            log.debug("letting go of Debian's %s", ", ".join(sorted(in_the_way)))
+            held = held - in_the_way
+
+
+def _solve(apt: Apt, groups: Mapping[str, Sequence[str]]) -> list[DebianPackage]:
+    packages: dict[str, DebianPackage] = {}
+    for group, names in groups.items():
+        for file in apt.closure([*packages, *names]) if names else ():
+            packages.setdefault(file.name, DebianPackage.model_validate({**dict(file), "group": group}))
+    return list(packages.values())
+
+
+def _explain(said: str, wanted: Sequence[Located], archive: str, components: str) -> ImagebuildError:
+    by_name = {each.text.partition("=")[0]: each for each in wanted}
+    if (unknown := _UNKNOWN.search(said)) and (culprit := by_name.get(unknown[unknown.lastindex or 0])):
+        remedy = f"Check its name with apt search. Only these components are used: {components}."
+        if providers := re.findall(r"^  (\S+) \d", said, re.MULTILINE):
+            remedy = f"It is a virtual package. Name one of: {', '.join(sorted(set(providers)))}."
+        elif unknown[3]:
+            remedy = "An archive keeps only the newest versions. Leave the version out: the lock pins it."
+        return InputError(f"{archive} has no package {culprit.text}", remedy, culprit.origin)
+    named = [each for name, each in by_name.items() if name in said.split()] or wanted
+    places = "".join(f"\n{each.text} is asked for at {each.origin}" for each in named)
+    reasons = "\n".join(
+        line.strip() for line in said.splitlines() if not line.startswith("E: Unable to corr")
+    )
+    return RefusedError(
+        f"these packages of {archive} cannot be installed together:\n{reasons.strip()}{places}",
+        "Take one of them out of the spec.",
+        named[0].origin if named else None,
+    )

@@ -1,0 +1,124 @@
+"""`imagebuild lock` for one image and platform: nothing is written until everything is solved."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from builder.adapters.files import read_text, write_file
+from builder.adapters.sources.fetcher import Fetcher
+from builder.errors import Origin, RefusedError, nearest
+from builder.model.cuda import cuda_facts
+from builder.model.definition import Definition
+from builder.model.lock import Lock, LockedEnv, LockedFile
+from builder.model.lock_diff import changed_pins
+from builder.model.locking import LockOptions, LockReport, PinChange
+from builder.model.platform import Platform
+from builder.model.refreshing import Hold
+from builder.progress import log
+from builder.project import Project
+from builder.project.holds_file import write_holds
+from builder.project.staleness import require_current, stale_parts
+from builder.stages.lock.holds import holds_path, respect_holds
+from builder.stages.lock.image_solver import ImageSolver
+from builder.stages.lock.job import LockJob
+from builder.stages.lock.pip.export import agrees, requirements_name, requirements_text
+
+
+def lock_image(
+    project: Project, definition: Definition, platform: Platform, options: LockOptions
+) -> LockReport:
+    path = project.lock_path(definition.name, platform)
+    old = project.read_lock(definition.name, platform)
+    if options.check:
+        lock = require_current(definition, platform, old, path)
+        _require_exports(definition, lock, path)
+        return _report(definition.name, lock, old, path, [], written=False)
+    if old:
+        _warn_of_unknown(options.upgrade_packages, old, definition)
+    gone = Fetcher(project.settings, definition, old.base).gone(old.files()) if old and options.repair else []
+    as_of = options.as_of or definition.spec.as_of
+    if old and not (
+        options.as_of or options.upgrade or options.upgrade_packages or stale_parts(definition, old)
+    ):
+        as_of = old.as_of
+    with project.cache.scratch() as scratch:
+        job = LockJob(
+            project, definition, platform, options, as_of, frozenset(f.sha256 for f in gone), scratch
+        )
+        solver = ImageSolver(job, old)
+        lock = solver.solve()
+        lock, holds = respect_holds(job, old, lock) if old else (lock, [])
+        written = write_lock(job, solver, lock, old, holds)
+    return _report(definition.name, lock, old, path, gone, written)
+
+
+def write_lock(
+    job: LockJob, solver: ImageSolver, lock: Lock, old: Lock | None, holds: Sequence[Hold]
+) -> bool:
+    """With its requirements files and holds. Returns whether the lock or one of the former changed."""
+    path = job.project.lock_path(job.definition.name, job.platform)
+    exports = {
+        file: requirements_text(env, solver.envs.pip(lock.python).releases)
+        for file, env in _requirements_files(lock, path).items()
+        if not _is_current(file, env) or (old and old.python != lock.python)
+    }
+    # The lock goes last: until it is replaced, the next run still finds work to do.
+    written = [write_file(file, export) for file, export in exports.items()]
+    write_holds(holds_path(job), holds)
+    written.append(write_file(path, lock.to_json()))
+    for file in _requirements_files(old, path).keys() - _requirements_files(lock, path).keys() if old else ():
+        file.unlink(missing_ok=True)
+    return any(written)
+
+
+def _require_exports(definition: Definition, lock: Lock, path: Path) -> None:
+    for file, env in _requirements_files(lock, path).items():
+        if not _is_current(file, env):
+            remedy = f"Run imagebuild lock {definition.name}"
+            raise RefusedError("this file is missing, or differs from the lock", remedy, Origin(file))
+
+
+def _warn_of_unknown(names: Sequence[str], lock: Lock, definition: Definition) -> None:
+    known = {file.name for file in lock.files()}.union(*(env.versions() for env in lock.all_envs.values()))
+    for name in names:
+        if canonicalize_name(name) not in map(canonicalize_name, known):
+            hint = nearest(name, known)
+            log.warning(
+                "%s has no package %s to upgrade. %s", definition.name, name, hint * hint.endswith("?")
+            )
+
+
+def _requirements_files(lock: Lock, path: Path) -> dict[Path, LockedEnv]:
+    return {path.with_name(requirements_name(name)): env for name, env in lock.all_envs.items()}
+
+
+def _is_current(file: Path, env: LockedEnv) -> bool:
+    return file.exists() and agrees(read_text(file), env)
+
+
+def _report(
+    name: str, lock: Lock, old: Lock | None, path: Path, gone: Sequence[LockedFile], written: bool
+) -> LockReport:
+    files = lock.files()
+    return LockReport(
+        name=name,
+        platform=lock.platform,
+        path=path,
+        written=written,
+        python=lock.python,
+        ray=lock.ray.version,
+        files=len(files),
+        size=sum(file.size for file in files),
+        changed=list(_changes(old, lock)) if old else [],
+        gone=[file.filename for file in gone],
+        cuda=cuda_facts(lock),
+    )
+
+
+def _changes(old: Lock, new: Lock) -> Iterator[PinChange]:
+    for pin in sorted(changed_pins(old, new), key=lambda pin: (str(pin.part), pin.name)):
+        if pin.old and pin.new and pin.old.version == pin.new.version:
+            yield PinChange(str(pin.part), pin.name, pin.old.filename, pin.new.filename)
+        else:
+            yield PinChange(str(pin.part), pin.name, *pin.versions)

@@ -1,0 +1,165 @@
+"""The plan of an image, which the Dockerfile and `build` both follow."""
+
+from collections import defaultdict
+from functools import cache
+from importlib.resources import files as package_files
+
+from builder.model import layering
+from builder.model.layering import Layering, Slot, Tier
+from builder.model.layout import CONDA_PREFIX, LOCK_PATH, prefix_of
+from builder.model.lock import DebianPackage, Lock, PipPackage
+from builder.model.plan import (
+    WORK,
+    App,
+    BaseImage,
+    Bootstrap,
+    Conda,
+    Files,
+    Input,
+    Plan,
+    Program,
+    Script,
+    Sdist,
+    Step,
+    Wheel,
+    Wheels,
+)
+from builder.model.target import Target
+from builder.stages.plan import configuration
+from builder.stages.plan.local_packages import local_package_files
+from builder.stages.plan.user_files import read_certificates, read_copies
+
+# Kept free whatever a spec uses: system, apt, certificates, settings, app, local packages and lock.
+_FIXED_LAYERS = 7
+
+
+def plan_image(target: Target) -> Plan:
+    definition, lock = target.definition, target.lock
+    root = _root_step(lock)
+    placed: dict[Slot, Step] = {}
+    if isinstance(root, BaseImage):
+        placed |= {Slot(Tier.BASE, name): root for name in root.layer_names}
+    slots = layering.assign_layers(lock, _FIXED_LAYERS + len(placed) + len(definition.spec.run))
+
+    essential = {f"essential/{name}": file for name, file in _debs(lock.debian.group("essential")).items()}
+    system = _debian("system", essential | _debs(lock.debian.group("system")), (root,), "add-user")
+    placed[Slot(Tier.SYSTEM, system.name)] = system
+    debian: tuple[Step, ...] = (root, system) if lock.base else (system,)
+    if packages := lock.debian.group("apt"):
+        apt = placed[Slot(Tier.APT, "apt")] = _debian("apt", _debs(packages), debian)
+        debian += (apt,)
+    conda = _conda(lock, slots, root)
+    placed |= dict.fromkeys([layering.CONDA, layering.CONDA_GENERATED, *slots.conda.values()], conda)
+    placed |= _wheels(lock, slots, debian, conda)
+
+    layers = {slot.name: step for slot, step in sorted(placed.items())}
+
+    def add(step: Step) -> None:
+        layers[step.name] = step
+
+    if certificates := read_certificates(definition):
+        install = f"install -m 0644 {WORK}/*.crt /usr/local/share/ca-certificates && update-ca-certificates"
+        add(Script(name="certificates", files=certificates, command=("bash", "-c", install), below=debian))
+    add(Files(name="settings", files=configuration.settings_files(target)))
+    if copies := read_copies(target):
+        add(App(name="app", copies=copies, below=debian))
+    if local := local_package_files(target):
+        add(Files(name="local-packages", files=local))
+    variables = configuration.run_variables(target)
+    for index, run in enumerate(definition.spec.run):
+        add(
+            Script(
+                name=f"run-{index + 1}",
+                command=("env", *variables, "bash", "-euo", "pipefail", "-c", run.command),
+                below=tuple(dict.fromkeys(layers.values())),
+                workdir=definition.spec.runtime.workdir,
+                written_at=str(definition.origin("run", index, "command")),
+            )
+        )
+    add(Files(name="lock", files={LOCK_PATH.lstrip("/"): lock.to_json().encode()}))
+    return Plan(lock.platform, layers, configuration.image_config(target))
+
+
+@cache
+def scripts(*names: str) -> dict[str, Input]:
+    folder = package_files("builder.stages.plan.scripts")
+    # A checkout with Windows line ends must give the same digest.
+    return {name: (folder / name).read_text("utf-8").encode() for name in names}
+
+
+def _debs(packages: list[DebianPackage]) -> dict[str, Input]:
+    return {f"{package.name}_{package.version.rpartition(':')[2]}.deb": package for package in packages}
+
+
+def _root_step(lock: Lock) -> Step:
+    """What dpkg and micromamba first run on."""
+    if not (base := lock.base):
+        return Bootstrap(name="bootstrap", files=_debs(lock.debian.group("essential")))
+    return BaseImage(name="base", files={blob.file: blob for blob in (base.config, *base.layers)}, image=base)
+
+
+def _debian(name: str, debs: dict[str, Input], below: tuple[Step, ...], *arguments: str) -> Script:
+    command = ("bash", f"{WORK}/install-debian.sh", *arguments)
+    return Script(name=name, files=debs | scripts("install-debian.sh"), command=command, below=below)
+
+
+def _conda(lock: Lock, slots: Layering, root: Step) -> Conda:
+    files: dict[str, Input] = {"micromamba": Program(lock.installer, "bin/micromamba")}
+    files |= scripts("install-conda.sh", "finish_conda.py", "on_disk.py", "bytecode.py")
+    lists, layers = [], {}
+    for prefix, packages in lock.conda_prefixes.items():
+        paths = {f"{package.source}/{package.file}": package for package in layering.install_order(packages)}
+        name = f"{prefix.removeprefix('/opt/')}.txt"
+        files |= {**paths, name: lines("@EXPLICIT", *(f"file://{WORK}/{path}" for path in paths))}
+        lists.append(f"{prefix} {name}")
+        layers[prefix] = {p.name: slots.conda.get(p.name, layering.CONDA).name for p in packages}
+    for name, layer in layers[CONDA_PREFIX].items():
+        # What a user adds must not move the program's own copy of it.
+        layers[CONDA_PREFIX][name] = layer if layer == layering.PYTHON.name else layering.CONDA.name
+    files["prefixes.txt"] = lines(*lists)
+    command = ("bash", f"{WORK}/install-conda.sh")
+    return Conda(name="conda", files=files, command=command, below=(root,), layers=layers)
+
+
+def _wheels(lock: Lock, slots: Layering, debian: tuple[Step, ...], conda: Conda) -> dict[Slot, Step]:
+    holders: dict[str, list[str]] = defaultdict(list)
+    packages: dict[str, PipPackage] = {}
+    for name, env in lock.all_envs.items():
+        for package in env.pip:
+            packages.setdefault(package.sha256, package)
+            holders[package.sha256].append(prefix_of(name))
+
+    compilers = _debian("compilers", _debs(lock.debian.group("build")), debian)
+    grouped: dict[Slot, list[Wheel]] = defaultdict(list)
+    for package in sorted(packages.values(), key=lambda package: (package.name, package.file)):
+        prefixes = tuple(holders[package.sha256])
+        below = (*debian, conda, compilers) if package.compiles else (*debian, conda)
+        source = _sdist(package, prefixes[0], below) if package.is_sdist else package
+        grouped[slots.pip[package.name]].append(Wheel(source, prefixes))
+
+    python = next(package for package in lock.main.conda if package.name == "python")
+    return {
+        slot: Wheels(
+            name=slot.name,
+            files={w.source.file: w.source for w in wheels if not isinstance(w.source, Sdist)}
+            | scripts("wheels.py", "bytecode.py"),
+            below=tuple(w.source for w in wheels if isinstance(w.source, Sdist)),
+            wheels=tuple(wheels),
+            python=python,
+        )
+        for slot, wheels in grouped.items()
+    }
+
+
+def _sdist(package: PipPackage, prefix: str, below: tuple[Step, ...]) -> Sdist:
+    files: dict[str, Input] = {f"requires/{tool.file}": tool for tool in package.build_requires}
+    return Sdist(
+        name=f"sdist-{package.name}-{package.sha256[:8]}",
+        files=files | {package.file: package} | scripts("build-wheel.sh"),
+        command=("bash", f"{WORK}/build-wheel.sh", prefix, package.file),
+        below=below,
+    )
+
+
+def lines(*texts: str) -> bytes:
+    return "".join(f"{text}\n" for text in texts).encode()

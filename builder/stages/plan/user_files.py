@@ -1,0 +1,99 @@
+"""The user's own files: what [[copy]] takes, and the certificates to trust."""
+
+import hashlib
+import os
+import posixpath
+import re
+import ssl
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from builder.adapters.files import file_sha256, read_text
+from builder.errors import InputError, Origin, shown
+from builder.formats.dockerignore import Ignored
+from builder.model.definition import Definition
+from builder.model.layout import HOME
+from builder.model.plan import AppFile, CopiedFolder
+from builder.model.target import Target
+from builder.progress import log
+
+# These differ between two checkouts of the same code. A `!` line in .dockerignore brings one back.
+_IGNORED = ["**/.git", "**/__pycache__"]
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", re.DOTALL)
+
+
+def read_copies(target: Target) -> tuple[CopiedFolder, ...]:
+    definition, copies = target.definition, []
+    for index, copy in enumerate(definition.spec.copy_):
+        source = definition.locate(copy.from_, "copy", index, "from").resolve()
+        origin = definition.origin("copy", index, "from")
+        to = _normal(copy.to)
+        try:
+            if source.is_dir():
+                files = tuple(_app_file(path, source / path) for path in unignored(source, target))
+                copies.append(CopiedFolder(to, tuple(file for file in files if file)))
+            elif file := _app_file(source.name if copy.to.endswith("/") else posixpath.basename(to), source):
+                copies.append(CopiedFolder(to if copy.to.endswith("/") else posixpath.dirname(to), (file,)))
+        except OSError as error:
+            cause = f"cannot read {shown(Path(error.filename or source))}: {error.strerror}"
+            raise InputError(cause, "Correct the path; it is relative to the spec.", origin) from None
+        if not copies or not copies[-1].files:
+            log.warning("%s: nothing to copy; the folder is empty, or all of it is ignored", origin)
+    workdir = _normal(definition.spec.runtime.workdir)
+    if workdir not in (HOME, "/", *(copy.folder for copy in copies)):
+        copies.append(CopiedFolder(workdir, ()))
+    return tuple(copies)
+
+
+def _normal(path: str) -> str:
+    return posixpath.normpath("/" + path.lstrip("/"))
+
+
+def unignored(folder: Path, target: Target) -> list[str]:
+    """What is left by the folder's own .dockerignore, and by the project's."""
+    paths = sorted(Ignored(folder, _IGNORED).walk(folder))
+    root = target.build_dir.parents[2].resolve()
+    if folder != root and folder.is_relative_to(root):
+        ignored = Ignored(root)
+        paths = [path for path in paths if f"{folder.relative_to(root)}/{path}" not in ignored]
+    if root.is_relative_to(folder):
+        outputs = (root / "build").relative_to(folder)
+        paths = [path for path in paths if not Path(path).is_relative_to(outputs)]
+    return paths
+
+
+def _app_file(path: str, source: Path) -> AppFile | None:
+    mode = source.lstat().st_mode
+    if source.name.startswith(".wh."):
+        remedy = "Rename it, or list it in .dockerignore."
+        raise InputError("in a layer, a name that starts with .wh. deletes a file", remedy, Origin(source))
+    if stat.S_ISLNK(mode):
+        return AppFile(path, source, link=os.readlink(source))
+    if stat.S_ISDIR(mode):
+        return AppFile(path, source)
+    if not stat.S_ISREG(mode):
+        return None  # A socket or a pipe.
+    return AppFile(path, source, bool(mode & stat.S_IXUSR), file_sha256(source))
+
+
+def read_certificates(definition: Definition) -> dict[str, bytes]:
+    """One file for each certificate. Nothing else of a PEM file is taken: it may hold a private key."""
+    found = {}
+    for index, relative in enumerate(definition.spec.runtime.ca_certificates):
+        keys = ("runtime", "ca-certificates", index)
+        for certificate in _certificates(definition.locate(relative, *keys), definition.origin(*keys)):
+            found[f"imagebuild-{hashlib.sha256(certificate).hexdigest()[:12]}.crt"] = certificate
+    return found
+
+
+def _certificates(path: Path, named_at: Origin) -> Iterator[bytes]:
+    der = path.is_file() and path.read_bytes().startswith(b"\x30\x82")
+    text = ssl.DER_cert_to_PEM_cert(path.read_bytes()) if der else read_text(path, named_at)
+    blocks = _CERTIFICATE.findall(text)
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata="\n".join(blocks))
+    except (ssl.SSLError, ValueError, TypeError):
+        remedy = "Give a PEM file, with a -----BEGIN CERTIFICATE----- block."
+        raise InputError(f"{shown(path)} holds no valid certificate", remedy, named_at) from None
+    return (ssl.DER_cert_to_PEM_cert(ssl.PEM_cert_to_DER_cert(block)).encode() for block in blocks)

@@ -1,0 +1,173 @@
+"""`refresh` for one image: nothing is written until a lock has passed the whole suite."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import cache
+
+from packaging.utils import canonicalize_name
+
+from builder.errors import RefusedError
+from builder.model.checks import CheckResult
+from builder.model.lock import Lock
+from builder.model.lock_diff import changed_pins
+from builder.model.locking import LockOptions
+from builder.model.refreshing import Hold, Kind, Outcome, RefreshOptions, RefreshReport
+from builder.model.target import Target
+from builder.progress import log
+from builder.project import Project
+from builder.project.holds_file import read_holds
+from builder.stages.diff.changes import changes_between, hash_alarm
+from builder.stages.diff.pull_size import pull_between
+from builder.stages.lock.holds import Unit, hold_back, holdable, holds_path, moves
+from builder.stages.lock.image_solver import ImageSolver
+from builder.stages.lock.job import LockJob
+from builder.stages.lock.update import write_lock
+from builder.stages.refresh.search import OutOfTrialsError, smallest_hold
+from builder.stages.refresh.trials import Trials
+
+_LONGEST_ERROR = 600
+
+
+def refresh_image(project: Project, target: Target, options: RefreshOptions) -> RefreshReport:
+    old, as_of = target.lock, options.as_of or target.definition.spec.as_of
+    upgrade, cutoff = LockOptions(upgrade=True), f"releases after {as_of}"
+    if not as_of:
+        upgrade = replace(upgrade, cutoff=datetime.now(UTC) - options.min_age, already_locked=old.files())
+        days = options.min_age.total_seconds() / 86400
+        cutoff = f"releases less than {days:g} day{'s' * (days != 1)} old"
+    with (
+        project.cache.scratch() as scratch,
+        closing(Trials(project, target, options.max_trials, scratch)) as trials,
+    ):
+        job = LockJob(project, target.definition, target.platform, upgrade, as_of, frozenset(), scratch)
+        before = read_holds(holds_path(job))
+        solver = ImageSolver(job, old)
+        newest = solver.solve()
+        _refuse_replaced_files(old, newest)
+        report = RefreshReport(
+            target.name, target.platform, Outcome.CURRENT, cutoff, sorted(job.undated), before
+        )
+        search = _Search(job, old, newest, trials, before)
+        if search.has_nothing_new():
+            return report
+        outcome = search.run()
+        report = replace(
+            report, outcome=outcome, flaky=sorted(trials.flaky), gone=search.gone, builds=trials.builds
+        )
+        if outcome.is_failure:
+            return replace(report, checks=[search.failure] if search.failure else [])
+        lock, holds = search.lock_of(search.held), search.holds()
+        changed = changes_between(target.definition, old, lock)
+        write_lock(job, solver, lock if changed else old, old, holds)
+        return replace(
+            report,
+            outcome=Outcome.REFRESHED if changed or holds != before else Outcome.CURRENT,
+            held_back=holds,
+            lifted=[hold for hold in before if Unit.of(hold) not in map(Unit.of, holds)],
+            changed=changed,
+            checks=trials.results(lock),
+            pull=pull_between(project, target.definition, old, lock) if changed else None,
+        )
+
+
+def _refuse_replaced_files(old: Lock, new: Lock) -> None:
+    """Before anything is built from them. Another file of the same version is only reported."""
+    for _, _, was, now in changed_pins(old, new):
+        if was and now and was.sha256 != now.sha256 and (alarm := hash_alarm(was, now)):
+            accept = f"To accept it, run imagebuild lock --upgrade-package {now.name}"
+            raise RefusedError(f"on {now.source}, {alarm}", f"Find out who replaced it. {accept}")
+
+
+class _Search:
+    def __init__(self, job: LockJob, old: Lock, newest: Lock, trials: Trials, before: Sequence[Hold]) -> None:
+        self._job, self._old, self._newest, self._trials = job, old, newest, trials
+        self._moves = moves(old, newest)
+        kept = {file.sha256 for file in newest.files()}
+        self._dropped = [file for file in old.files() if file.sha256 not in kept]
+        self._before = {Unit.of(hold): hold for hold in before}
+        self._failed: dict[frozenset[Unit], CheckResult] = {}
+        self._checks: list[str] = []
+        self.lock_of = cache(self._solve)
+        self.held: frozenset[Unit] = frozenset()
+        self.failure: CheckResult | None = None
+        self.gone: list[str] = []
+
+    def has_nothing_new(self) -> bool:
+        """Whether all that is on offer is releases that failed before."""
+        known = {
+            unit for unit, hold in self._before.items() if self._moves.get(unit, ())[1:] == (hold.version,)
+        }
+        lock = self.lock_of(frozenset(holdable(self._job, self._old, self._newest, known)))
+        return not changes_between(self._job.definition, self._old, lock)
+
+    def run(self) -> Outcome:
+        try:
+            while failure := self._trials.suite(self.lock_of(self.held)):
+                self.failure = self._failed[self.held] = failure
+                if outcome := self._hold_for(failure):
+                    return outcome
+        except OutOfTrialsError:
+            return Outcome.UNDECIDED
+        return Outcome.REFRESHED
+
+    def _hold_for(self, failure: CheckResult) -> Outcome | None:
+        """Gives an outcome only if no hold can help."""
+        log.info("The check %s fails: %s", failure.id, failure.detail)
+        self._checks = list(dict.fromkeys([failure.id, *self._checks]))
+        movable = holdable(self._job, self._old, self._newest, self._moves)
+        self.gone = [unit.name for unit in self._moves if unit not in movable]
+        log.info("Trying it without the upgrades")
+        lacking = self.gone or self._job.gone_from(self._old, self._dropped)
+        baseline = self.lock_of(frozenset(movable)) if lacking else self._old
+        if still := self._trials.first_failure(baseline, [failure.id]):
+            self.failure = still
+            return Outcome.ALREADY_BROKEN
+        blamed = canonicalize_name(failure.package.name) if failure.package else None
+        suspects = {*self.held, *self._before, *(unit for unit in movable if unit.name == blamed)}
+        # pip's come first: their trials leave the lower layers as they are.
+        movable.sort(key=lambda unit: list(Kind).index(unit.kind))
+        held_before, flaky = self.held, None
+        # A check that turns out to be flaky puts its earlier failures in doubt.
+        while flaky != self._trials.flaky:
+            flaky, self.held = set(self._trials.flaky), frozenset()
+            if not self._passes(self.held) and movable:
+                self.held = smallest_hold(movable, self._passes, suspects, self._lost)
+        return None if self._passes(self.held) and (self.held != held_before or flaky) else Outcome.UNDECIDED
+
+    def _solve(self, held: frozenset[Unit]) -> Lock:
+        lock = hold_back(self._job, self._old, self._newest, held)
+        # The old pins under a later cut-off are still the old image.
+        return lock if changes_between(self._job.definition, self._old, lock) else self._old
+
+    def _passes(self, held: frozenset[Unit]) -> bool:
+        builds = self._trials.builds
+        if failure := self._trials.first_failure(self.lock_of(held), self._checks):
+            self._failed[held] = failure
+        if self._trials.builds > builds:
+            names = sorted(unit.name for unit in held)
+            listed = ", ".join(names) if len(names) <= 3 else f"{len(names)} of {len(self._moves)} upgrades"
+            verdict = f"{failure.id} fails" if failure else "it passes"
+            log.info("Build %d: with %s held back, %s", self._trials.builds, listed, verdict)
+        return not failure
+
+    def _lost(self, held: frozenset[Unit]) -> frozenset[Unit]:
+        return frozenset(moves(self.lock_of(held), self._newest))
+
+    def holds(self) -> list[Hold]:
+        found = []
+        for unit in sorted(self.held):
+            # The failure that is most surely its own: with it, and with the fewest other culprits.
+            trial = max((held for held in self._failed if unit not in held), key=lambda h: len(h & self.held))
+            failure, (kept, version) = self._failed[trial], self._moves[unit]
+            error = failure.detail if len(failure.detail) <= _LONGEST_ERROR else _shortened(failure.detail)
+            hold, known = Hold(unit.name, unit.kind, version, kept, failure.id, error), self._before.get(unit)
+            # An error's words may vary from run to run, which is no reason to change a file.
+            found.append(known if known and replace(known, error=error) == hold else hold)
+        return found
+
+
+def _shortened(text: str) -> str:
+    """A build's output names the step first and the error last."""
+    return f"{text[: _LONGEST_ERROR // 4]} … {text[-_LONGEST_ERROR * 3 // 4 :]}"

@@ -1,1 +1,0 @@
-"""Reading a spec, and the files that it names."""

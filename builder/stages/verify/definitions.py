@@ -1,0 +1,43 @@
+"""What a check is written with."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import pytest
+
+from builder.model import wording
+from builder.model.checks import Package
+
+Note: TypeAlias = Callable[[str], None]
+"""The `note` fixture: says in the report what a passing check proved."""
+
+
+@dataclass(frozen=True)
+class Check:
+    id: str
+    position: int = 1000
+    """Checks run in this order; users' own come last."""
+    needs: Sequence[str] = ()
+    """Skipped if one of these has failed. Using the `node` fixture implies "node"."""
+    seconds: float = 120
+    """The time limit."""
+
+
+def check(id: str, *, position: int, needs: Sequence[str] = (), seconds: float = 90) -> pytest.MarkDecorator:
+    return pytest.mark.check(Check(id, position, needs, seconds))
+
+
+class Failure(Exception):
+    """The image does not keep a check's promise."""
+
+    def __init__(
+        self, detail: str, remedy: str, *, cause: str | None = None, package: Package | None = None
+    ) -> None:
+        super().__init__(detail)
+        self.detail, self.remedy, self.cause, self.package = detail, remedy, cause, package
+
+
+def listed(items: Sequence[str], most: int = 4) -> str:
+    """Faults are whole clauses, so semicolons part them."""
+    return wording.listed(items, most, "; ")
