@@ -16,7 +16,7 @@ from builder.stages.build.seal import opened
 
 
 def app_entries(step: App, cache: Cache, debian: Sequence[Layer]) -> Iterator[Entry]:
-    """A layer repeats the folders above its files, so it must know their owners and modes below."""
+    """The app layer's entries. Parent folders keep the owner and mode they have in the Debian layers."""
     existing = {entry.path: entry for layer in debian for entry in _folders_and_links(cache, layer)}
     for copy in step.copies:
         top = _resolve(copy.folder.strip("/"), existing)
@@ -39,7 +39,7 @@ def app_entries(step: App, cache: Cache, debian: Sequence[Layer]) -> Iterator[En
 
 @dataclass(frozen=True)
 class _Unchanged:
-    """The step's key was made from the file's hash, so other bytes must not be cached under it."""
+    """A file's content, checked against the hash in the step's key so that no other bytes get cached."""
 
     file: AppFile
     size: int
@@ -54,7 +54,7 @@ class _Unchanged:
 
 
 def _resolve(path: str, existing: dict[str, Entry], *, last: bool = True, depth: int = 0) -> str:
-    """Follow the image's links, such as /bin, which a folder of that name would hide."""
+    """Resolve the image's symlinks in a path. A folder entry named /bin would replace that link."""
     done, names = "", path.split("/")
     for index, name in enumerate(names, 1):
         parent, done = done, posixpath.join(done, name)

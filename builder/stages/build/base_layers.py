@@ -22,7 +22,7 @@ def base_layers(step: BaseImage, cache: Cache) -> list[Layer]:
 
 
 def inheriting(base: LockedBase, cache: Cache, own: dict[str, Any]) -> dict[str, Any]:
-    """The base's configuration under the image's own, as a Dockerfile's FROM would have it."""
+    """Merge the image's configuration over the base's, as a Dockerfile's FROM would."""
     below = {key: value for key, value in _document(base, cache).get("config", {}).items() if value}
     variables = dict(entry.split("=", 1) for entry in [*below.get("Env", ()), *own["Env"]])
     env = [f"{name}={value}" for name, value in sorted(variables.items())]

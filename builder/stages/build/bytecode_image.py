@@ -16,7 +16,7 @@ _PROGRAM_FOLDERS = (f"{MAIN_PREFIX[1:]}/bin", f"{MAIN_PREFIX[1:]}/lib")
 
 
 def loaded_by_python(container: BuildContainer) -> set[str]:
-    """The program and its shared libraries, which depend on how conda's Python was linked."""
+    """The paths of Python's executable and shared libraries, which vary with how conda linked it."""
     done = container.run([f"{MAIN_PREFIX}/bin/python", "-SBc", "print(open('/proc/self/maps').read())"])
     return set(re.findall(r" /(\S+)$", done.stdout, re.MULTILINE))
 

@@ -1,4 +1,4 @@
-"""`build --cache-from`: layers taken back from a pushed image."""
+"""`build --cache-from`: reuse the layers of a pushed image."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -14,7 +14,7 @@ from builder.progress import log
 
 
 def pushed_layers(reference: str, platform: Platform) -> list[oci.Layer]:
-    """What a pushed image offers to `--cache-from`. A build does not fail for want of a cache."""
+    """The reusable layers of a pushed image. An unreadable image gives none, and the build goes on."""
     parsed = Reference.parse(reference)
     try:
         image = Repository(parsed).read_image(parsed, platform)
@@ -33,7 +33,7 @@ def pushed_layers(reference: str, platform: Platform) -> list[oci.Layer]:
 
 
 def pull_blobs(cache: Cache, reference: str, layers: Sequence[oci.Layer]) -> None:
-    """A layer that the registry has lost stays missing, and so is built."""
+    """Download the layers that the cache lacks. Any that the registry has lost are built instead."""
     missing = {layer.digest: layer for layer in layers if not cache.blobs.has(layer.digest)}
     if not missing:
         return

@@ -1,4 +1,4 @@
-"""Dealing the files of the conda prefixes out to layers, package by package."""
+"""Split the files of the conda prefixes into layers, by package."""
 
 import json
 import re
@@ -24,7 +24,7 @@ def split_by_package(step: Conda, entries: list[Entry]) -> Mapping[str, list[Ent
 
     occupied = {parent for entry in entries for parent in parents(entry.path)}
     layers: dict[str, list[Entry]] = defaultdict(list)
-    # Each layer brings the folders that its own files are in.
+    # Skip non-empty folders: sealing adds the parent folders of each layer's files.
     for entry in _with_identities([entry for entry in entries if entry.path not in occupied], step.layers):
         owner = owners.get(entry.path) or owners.get(_PYC.sub(r"\1.py", entry.path))
         layers[owner or CONDA_GENERATED.name].append(entry)
@@ -32,7 +32,7 @@ def split_by_package(step: Conda, entries: list[Entry]) -> Mapping[str, list[Ent
 
 
 def _with_identities(entries: list[Entry], prefixes: Iterable[str]) -> Iterator[Entry]:
-    """Files are identical if they have the same bytes and place in their prefixes, on any engine."""
+    """Mark files with the same bytes and path in their prefixes as identical, whatever the engine."""
     starts = sorted((f"{prefix[1:]}/" for prefix in prefixes), key=len, reverse=True)
     by_place: dict[str, list[Entry]] = defaultdict(list)
     for entry in entries:

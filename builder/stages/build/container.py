@@ -17,7 +17,7 @@ _ENGINE_FILES = ["etc/hostname", "etc/hosts", "etc/resolv.conf", "etc/mtab", ".d
 _ENGINE_FILES += ["run/.containerenv", "run/secrets", "run/podman-init", "dev", "proc", "sys", WORK[1:]]
 _MOUNT_POINTS = [folder("dev"), folder("proc", 0o555), folder("sys", 0o555)]
 
-# Each path's type, mode and owner; and for all but folders, what any write would change.
+# Maps each path to its type, mode and owner, plus size and times for anything but a folder.
 Listing = dict[str, str]
 
 
@@ -26,7 +26,7 @@ class BuildContainer:
         self._container, self._scratch = container, scratch
 
     def put(self, entries: Iterable[Entry]) -> None:
-        """Into the work folder, in the order given."""
+        """Upload the entries to the work folder, in the order given."""
         self._container.upload(WORK, tar_stream(entries))
 
     def run(self, command: Sequence[str], workdir: str = "/") -> Finished:
@@ -35,7 +35,7 @@ class BuildContainer:
         return self._container.run([*start, *command], workdir=workdir)
 
     def take(self, *paths: str) -> list[Entry]:
-        """Folders with all that they hold. The arguments are tar's."""
+        """Download files and folders, recursively. The arguments are passed to tar."""
         spool = self._scratch / f"taken-{secrets.token_hex(8)}.tar"
         with spool.open("wb") as file:
             file.writelines(
@@ -45,23 +45,17 @@ class BuildContainer:
 
     def listing(self) -> Listing:
         skipped = [word for path in _ENGINE_FILES for word in ("-path", f"/{path}", "-prune", "-o")]
-        state = (
-            "-type",
-            "d",
-            "-printf",
-            r"%P\0d %m %U %G\0",
-            "-o",
-            "-printf",
-            r"%P\0%y %m %U %G %s %T@ %C@\0",
-        )
-        words = os.fsdecode(b"".join(self._read("find", "/", "-mindepth", "1", *skipped, *state))).split("\0")
+        folders = ["-type", "d", "-printf", r"%P\0d %m %U %G\0"]
+        others = ["-printf", r"%P\0%y %m %U %G %s %T@ %C@\0"]
+        output = self._read("find", "/", "-mindepth", "1", *skipped, *folders, "-o", *others)
+        words = os.fsdecode(b"".join(output)).split("\0")
         return dict(zip(words[::2], words[1::2], strict=False))
 
     def changes(self, before: Listing) -> list[Entry]:
-        """What differs from `before`, as a layer. Engines' own diffs do not agree with each other."""
+        """The changes since `before`, as layer entries. The engines' own diffs disagree with each other."""
         after = self.listing()
         changed = {path for path, state in after.items() if before.get(path) != state}
-        # Of a deleted tree, only its top is marked.
+        # A deleted tree needs a whiteout only at its root.
         deleted = [p for p in before.keys() - after.keys() if after.get(p.rpartition("/")[0], "d")[0] == "d"]
         deleted = [path for path in deleted if all(parent in after for parent in parents(path))]
         changed |= {parent for path in (*changed, *deleted) for parent in parents(path)}

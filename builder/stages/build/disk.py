@@ -1,5 +1,6 @@
-"""Whether a build will fit, asked before it starts."""
+"""Check for enough free disk space before a build starts."""
 
+import os
 import shutil
 from collections import Counter
 from collections.abc import Sequence
@@ -12,8 +13,8 @@ from builder.model.lock import LockedFile, PipPackage
 from builder.model.wording import human_size
 from builder.progress import log
 
-# How much larger a download gets: a wheel's layer and bytecode; other packages' spools and layers;
-# and any of them in the engine, which holds the archive while it unpacks it.
+# Disk use as a multiple of download size: a wheel's layer and bytecode, another package's temporary tar
+# and layer, and any package in the engine, which keeps the archive while it unpacks it.
 _WHEEL_IN_CACHE, _OTHER_IN_CACHE, _IN_ENGINE = 1.3, 7, 3.5
 
 
@@ -21,8 +22,9 @@ def require_space(cache: Cache, engine: Engine | None, files: Sequence[LockedFil
     downloads = sum(file.size for file in files if not cache.files.has(file.sha256))
     work = sum(f.size * (_WHEEL_IN_CACHE if isinstance(f, PipPackage) else _OTHER_IN_CACHE) for f in files)
     needs = {cache.folder("scratch"): downloads + work}
-    # The engine's disk can be judged only if it is on this machine.
-    if engine and files and (storage := Path(engine.storage_folder())).is_absolute() and _visible(storage):
+    storage = Path(engine.storage_folder()) if engine and files else None
+    # The engine's disk can be judged only if it is on this machine. `Path.is_dir` may raise PermissionError.
+    if storage and storage.is_absolute() and os.path.isdir(storage):
         needs[storage] = _IN_ENGINE * sum(file.size for file in files)
     by_disk: Counter[int] = Counter()
     for path, size in needs.items():
@@ -35,10 +37,3 @@ def require_space(cache: Cache, engine: Engine | None, files: Sequence[LockedFil
                 f"this build needs about {human_size(needed)} at {path}, where {human_size(free)} is free",
                 "Free some space, put IMAGEBUILD_CACHE_DIR on a larger disk, or use --no-load and push.",
             )
-
-
-def _visible(path: Path) -> bool:
-    try:
-        return path.is_dir()
-    except PermissionError:
-        return False

@@ -1,9 +1,9 @@
 """`build` for one image: find what is cached, build the rest, and load the result."""
 
 import json
-from collections import defaultdict
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 
 from builder.adapters.cache import Cache
@@ -55,7 +55,7 @@ def build_image(project: Project, target: Target, options: BuildOptions) -> Buil
 
 
 def built_image(project: Project, target: Target) -> Image:
-    """The last build, if nothing has changed since."""
+    """The image of the last build. Raises if there is none, or if its inputs have changed since."""
     plan, last = plan_image(target), records.last_build(project.cache, target.build_dir)
     remedy = f"Run imagebuild build {target.name}"
     if last is None or not all(project.cache.blobs.has(layer.digest) for layer in last.layers):
@@ -72,7 +72,7 @@ def loaded_tag(project: Project, target: Target) -> str:
     try:
         image = built_image(project, target)
     except RefusedError:
-        # The cache may have been pruned since.
+        # The cache may have been pruned while the engine still has the current image.
         labels = (engine.inspect(tag) or {}).get("Config", {}).get("Labels") or {}
         if labels.get(_PLAN_LABEL) != plan_image(target).key:
             raise
@@ -83,7 +83,7 @@ def loaded_tag(project: Project, target: Target) -> str:
 
 
 def _render(cache: Cache, target: Target, plan: Plan) -> None:
-    """Unless this plan's Dockerfile is there: Jinja would take a tenth of a build that has nothing to do."""
+    """Write the Dockerfile unless it is current. Importing Jinja would take a tenth of a no-op build."""
     path = target.build_dir / "Dockerfile"
     if not path.exists() or cache.read_record("dockerfiles", plan.key) != file_sha256(path):
         from builder.stages.render.dockerfile import write_dockerfile
@@ -93,7 +93,7 @@ def _render(cache: Cache, target: Target, plan: Plan) -> None:
 
 
 def _build(project: Project, target: Target, plan: Plan, options: BuildOptions) -> tuple[Image, set[str]]:
-    """Also gives the names of the steps that were reused."""
+    """Return the image, and the names of the steps that came from the cache."""
     cache = project.cache
     if options.cache_from and options.use_cache and not options.offline:
         _take_pushed_layers(project, plan, options.cache_from, options.compression)
@@ -116,7 +116,7 @@ def _build(project: Project, target: Target, plan: Plan, options: BuildOptions) 
             log.debug("building %s: %s", step.name, why)
         files = list({file.sha256: file for step in missing for file in step.locked_files()}.values())
         require_space(cache, connect() if options.load else None, files)
-        # What goes into an image is hashed afresh, whatever the cache believes.
+        # Hash the inputs again: the cache's quick test by modification time can miss damage.
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(cache.files.verify, [file.sha256 for file in files]))
         Fetcher(project.settings, target.definition, target.lock.base).fetch(files, offline=options.offline)
@@ -147,21 +147,19 @@ def _assemble(
 def _take_pushed_layers(project: Project, plan: Plan, reference: str, compression: str) -> None:
     from builder.stages.build.cache_from import pull_blobs, pushed_layers
 
-    wanted = {step.key for step in plan.steps if not records.cached_layers(project.cache, step, compression)}
-    by_key: dict[str, list[Layer]] = defaultdict(list)
-    for layer in pushed_layers(reference, plan.platform) if wanted else []:
-        if layer.key in wanted:
-            by_key[layer.key].append(layer)
-    by_key = {key: found for key, found in by_key.items() if {f.compression for f in found} == {compression}}
-    pull_blobs(project.cache, reference, [layer for layers in by_key.values() for layer in layers])
-    for layers in by_key.values():
+    wanted = [step.key for step in plan.steps if not records.cached_layers(project.cache, step, compression)]
+    pushed = pushed_layers(reference, plan.platform) if wanted else []
+    by_step = [[layer for layer in pushed if layer.key == key] for key in wanted]
+    usable = [layers for layers in by_step if {layer.compression for layer in layers} == {compression}]
+    pull_blobs(project.cache, reference, [layer for layers in usable for layer in layers])
+    for layers in usable:
         records.remember_layers(project.cache, layers, compression)
 
 
 def _load(project: Project, engine: Engine, image: Image, tag: str) -> bool:
-    """False if a blob turned out to be damaged; it is gone from the cache then."""
+    """Load the image unless the engine has it. Return False after removing a damaged cached blob."""
     loaded, document = engine.inspect(tag), json.loads(image.config)
-    # Not by ID, which under the containerd image store is not the configuration's digest.
+    # IDs cannot be compared: in the containerd image store, the ID is not the config's digest.
     if (
         loaded
         and loaded["RootFS"].get("Layers") == document["rootfs"]["diff_ids"]
@@ -178,15 +176,13 @@ def _load(project: Project, engine: Engine, image: Image, tag: str) -> bool:
 
 
 def _with_siblings(project: Project, target: Target, image: Image) -> list[Image]:
-    """The image, and its other platforms that are built, so that a layout holds them under one name."""
+    """The image and its other built platforms, which an OCI layout holds under one name."""
     images = []
     for platform in target.definition.platforms:
         if platform is target.platform:
             images.append(image)
         elif lock := project.read_lock(target.name, platform):
             sibling = Target(target.definition, lock, project.build_dir(target.name, platform))
-            try:
+            with suppress(RefusedError):
                 images.append(built_image(project, sibling))
-            except RefusedError:
-                continue
     return images

@@ -1,4 +1,4 @@
-"""Handing sealed layers to the engine, without those that it has."""
+"""Load an image into the engine, sending only the layers that it lacks."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -40,13 +40,13 @@ def load_image(engine: Engine, blobs: Store, image: Image, tag: str, title: str)
         try:
             return _send(engine, archive(blobs, image, tag, image.layers[present:]), tag, title)
         except SurroundingsError as error:
-            # Podman takes no archive that leaves layers out.
+            # Podman rejects an archive that leaves layers out.
             log.debug("sending every layer, because %s", error.cause)
     _send(engine, archive(blobs, image, tag, image.layers), tag, title)
 
 
 def _layers_present(engine: Engine, image: Image) -> int:
-    """An engine keeps a layer together with all below it, so only a common start counts."""
+    """Count the leading layers that the engine has. It reuses a layer only if all below it match too."""
     longest = 0
     for other in engine.images("imagebuild/*") + engine.images(STEP_IMAGE):
         pairs = zip(image.layers, other["RootFS"].get("Layers", []), strict=False)
@@ -67,8 +67,10 @@ def _docker_archive(blobs: Store, image: Image, tag: str, sent: Sequence[Layer])
 
 
 def _oci_archive(blobs: Store, image: Image, tag: str, sent: Sequence[Layer]) -> list[Entry]:
-    """containerd keeps the manifest as it is, so there the image's ID is the digest that `push` prints."""
-    named = image.descriptor() | {"annotations": {"io.containerd.image.name": _in_full(tag)}}
+    """An archive for containerd. It keeps the manifest, so the image's ID is the digest `push` prints."""
+    reference = Reference.parse(tag)
+    full_name = f"{reference.registry}/{reference.repository}:{reference.tag}"
+    named = image.descriptor() | {"annotations": {"io.containerd.image.name": full_name}}
     by_digest: dict[str, Content] = {image.digest: Inline(image.manifest), image.id: Inline(image.config)}
     by_digest |= {layer.digest: Slice.whole(blobs.path(layer.digest)) for layer in sent}
     return [
@@ -76,11 +78,6 @@ def _oci_archive(blobs: Store, image: Image, tag: str, sent: Sequence[Layer]) ->
         Entry("index.json", Inline(index_of([named]))),
         *(Entry(f"blobs/{digest.replace(':', '/')}", content) for digest, content in by_digest.items()),
     ]
-
-
-def _in_full(tag: str) -> str:
-    reference = Reference.parse(tag)
-    return f"{reference.registry}/{reference.repository}:{reference.tag}"
 
 
 def _send(engine: Engine, entries: list[Entry], tag: str, title: str) -> None:
@@ -97,7 +94,7 @@ def _send(engine: Engine, entries: list[Entry], tag: str, title: str) -> None:
                 current.enter_context(track(f"Wait for the engine to unpack {tag}"))
 
         engine.load(stream())
-        # containerd takes an image whose blobs are missing or damaged, and says nothing.
+        # containerd silently accepts an image whose blobs are missing or damaged.
         if engine.takes_oci_archives and not engine.has_blobs_of(tag):
             engine.remove_image(tag)
             raise SurroundingsError(f"the engine lacks a layer of {tag} after loading it", "Build again.")

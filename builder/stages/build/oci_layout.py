@@ -12,7 +12,6 @@ from builder.adapters.cache import Cache
 from builder.adapters.files import file_sha256, read_text, write_file
 from builder.errors import InputError, Origin, shown
 from builder.model import oci
-from builder.model.oci import top_document
 from builder.progress import track
 from builder.stages.build.records import damaged
 
@@ -20,11 +19,11 @@ _NAME_IN_LAYOUT = "org.opencontainers.image.ref.name"
 
 
 def write_oci_layout(cache: Cache, name: str, images: Sequence[oci.Image], folder: Path) -> None:
-    """Blobs take their names only when whole, and the index changes last. Other names in it stay."""
+    """Add or replace one name in a layout. Blobs are renamed into place, and the index is written last."""
     blobs = folder / "blobs" / "sha256"
-    # Outside `blobs`, where every name must be a digest.
+    # The temporary file stays outside `blobs`, where every name must be a digest.
     partial = folder / ".imagebuild.partial"
-    document, media_type = top_document(images)
+    document, media_type = oci.top_document(images)
     layers = {layer.digest.removeprefix("sha256:"): layer for image in images for layer in image.layers}
     with cache.exclusive(f"layout-{hashlib.sha256(bytes(folder.resolve())).hexdigest()[:16]}"):
         others = [
@@ -64,10 +63,10 @@ def _layout_entries(folder: Path) -> list[dict[str, Any]]:
         if folder.exists() and (not folder.is_dir() or any(p.suffix != ".partial" for p in folder.iterdir())):
             raise InputError(f"{shown(folder)} holds something other than an OCI layout", remedy)
         return []
+    if not index.exists():
+        return []
     try:
-        return (
-            [dict(each) for each in json.loads(read_text(index))["manifests"] or ()] if index.exists() else []
-        )
+        return [dict(each) for each in json.loads(read_text(index))["manifests"] or ()]
     except (ValueError, LookupError, TypeError):
         raise InputError("the layout's index is damaged", remedy, Origin(index)) from None
 

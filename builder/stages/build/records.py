@@ -1,4 +1,4 @@
-"""What the cache remembers of builds: each step's layers, and each image's last build."""
+"""The cache's build records: each step's layers, and each image's last build."""
 
 import hashlib
 import json
@@ -26,7 +26,7 @@ def remember_layers(cache: Cache, layers: Sequence[Layer], compression: str) -> 
 
 
 def cached_blob(cache: Cache, key: str) -> Path | None:
-    """A built wheel, or a wheel's bytecode."""
+    """The cached file for a key: a wheel built from an sdist, or a wheel's bytecode."""
     sha256 = cache.read_record("blobs", key)
     return cache.blobs.path(sha256) if sha256 and cache.blobs.verify(sha256) else None
 
@@ -42,7 +42,7 @@ class LastBuild:
     plan_key: str
     layers: list[Layer]
     inputs: dict[str, dict[str, str]]
-    """Of each step, to explain the next rebuild."""
+    """Each step's input hashes, kept to explain the next rebuild."""
     blob_keys: list[str]
 
 
@@ -60,7 +60,7 @@ def remember_build(
 
 
 def _row(layer: Layer) -> dict[str, object]:
-    """Releases share a cache, and its records call a step a stage."""
+    """The layer as a record. The key is "stage" because earlier releases share the cache."""
     return {"stage" if key == "step" else key: value for key, value in vars(layer).items()}
 
 
@@ -83,7 +83,7 @@ def why_rebuilt(step: Step, last: LastBuild | None) -> str:
 
 
 def blobs_in_use(project: Project) -> set[str]:
-    """What the last builds of the project's images made or used."""
+    """The hashes of the blobs that the last builds of the project's images made or used."""
     cache, used = project.cache, set()
     for name in project.names():
         for last in filter(None, (last_build(cache, project.build_dir(name, each)) for each in Platform)):

@@ -26,7 +26,7 @@ class Runner:
         _remove_abandoned(engine, scratch)
 
     def stop(self) -> None:
-        """Removing the containers also ends the threads that wait on them."""
+        """Remove the build's containers and temporary images, which also ends the threads waiting on them."""
         with self._lock:
             cleanup, self._cleanup = self._cleanup, None
         if cleanup:
@@ -34,26 +34,26 @@ class Runner:
 
     @contextmanager
     def open(self, image: str, *volumes: str) -> Iterator[BuildContainer]:
-        """Volumes are faster than a container's own files, most of all under a rootless engine."""
+        """Start a container. Volumes are faster than its own files, especially with a rootless engine."""
         owner, command = f"{socket.gethostname()}:{self._scratch}", ["/usr/bin/sleep", "infinity"]
         starting = self._engine.container(
             image, command, owner=owner, hostname="imagebuild", volumes=[WORK, *volumes]
         )
-        with self._until_stopped() as cleanup:
+        with self._cleanup_on_stop() as cleanup:
             container = cleanup.enter_context(starting)
         yield BuildContainer(container, self._scratch)
-        # Deleting its files takes seconds of waiting for the disk, in which other steps can work.
-        with self._until_stopped() as cleanup:
+        # Removal waits seconds for the disk, so do it in the background.
+        with self._cleanup_on_stop() as cleanup:
             removal = Thread(target=self._engine.remove_container, args=[container.name])
             removal.start()
             cleanup.callback(removal.join)
 
     def image_of(self, layers: list[Layer]) -> str:
-        """An image that is this build's alone, and goes with it."""
+        """Load the layers as a temporary image, which is removed when the build ends."""
 
         def load() -> str:
             tag = self._load(layers, f"{STEP_IMAGE}:{secrets.token_hex(12)}")
-            with self._until_stopped() as cleanup:
+            with self._cleanup_on_stop() as cleanup:
                 cleanup.callback(self._engine.remove_image, tag)
             return tag
 
@@ -63,7 +63,7 @@ class Runner:
         return tag if self._engine.inspect(tag := kept_tag(key)) else None
 
     def keep(self, key: str, layers: list[Layer]) -> str:
-        """An image that stays for later builds, until `cache prune`."""
+        """Load the layers as an image that stays for later builds, until `cache prune`."""
         return self._once(key, lambda: self.kept(key) or self._load(layers, kept_tag(key)))
 
     def _load(self, layers: list[Layer], tag: str) -> str:
@@ -72,8 +72,8 @@ class Runner:
         return tag
 
     @contextmanager
-    def _until_stopped(self) -> Iterator[ExitStack]:
-        """What is put on this stack is undone by `stop`; at once, if that has come already."""
+    def _cleanup_on_stop(self) -> Iterator[ExitStack]:
+        """Yield a stack that `stop` will unwind. If the runner has already stopped, unwind it and cancel."""
         with ExitStack() as cleanup:
             yield cleanup
             with self._lock:
@@ -87,7 +87,7 @@ def kept_tag(key: str) -> str:
 
 
 def _remove_abandoned(engine: Engine, scratch: Path) -> None:
-    """The containers of a killed build, known by its scratch folder having been swept away."""
+    """Remove the containers of killed builds, recognised by their scratch folder being gone."""
     for container, owner in engine.owners().items():
         host, _, path = owner.partition(":")
         if host == socket.gethostname() and Path(path).parent == scratch.parent and not Path(path).exists():

@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from itertools import islice
 from pathlib import Path
 from threading import BoundedSemaphore, Event
 from typing import IO
@@ -29,7 +30,7 @@ from builder.model.plan import Step
 _KEEP_DEFLATED_FROM = 128 * 1024
 _GZIP_HEADER = bytes.fromhex("1f8b 08 00 00000000 00 ff")
 _CORES = os.cpu_count() or 1
-# These bound the memory, however many cores there are.
+# These limit memory use on machines with many cores.
 _LAYERS_AT_ONCE, _CHUNKS_IN_FLIGHT = min(_CORES, 6), min(_CORES + 1, 8)
 
 
@@ -54,7 +55,7 @@ class Sealer:
     def seal(
         self, name: str, step: Step, entries: Iterable[Entry], advance: Callable[[int], None] | None = None
     ) -> Layer:
-        """`advance` hears of each compressed piece."""
+        """Compress the entries into a cached layer. `advance` is called with the size of each piece."""
         plain, packed = hashlib.sha256(), hashlib.sha256()
         path = self._scratch / f"layer-{secrets.token_hex(8)}"
         with path.open("wb") as file:
@@ -74,7 +75,7 @@ class Sealer:
         self._pool.shutdown(cancel_futures=True)
 
     def _pieces(
-        self, parts: Iterable[Content], saw: Callable[[bytes], None]
+        self, parts: Iterable[Content], hash_plain: Callable[[bytes], None]
     ) -> Iterator[bytes | Future[bytes]]:
         is_gzip = self._compression is Compression.GZIP
         pending = bytearray()
@@ -82,7 +83,7 @@ class Sealer:
         def compress(size: int) -> Future[bytes]:
             chunk = bytes(memoryview(pending)[:size])
             del pending[:size]
-            saw(chunk)
+            hash_plain(chunk)
             return self._pool.submit(_gzip if is_gzip else _zstd, chunk)
 
         for part in parts:
@@ -90,7 +91,7 @@ class Sealer:
                 yield compress(len(pending))
                 yield _GZIP_HEADER
                 for packed, plain in part.both_forms():
-                    saw(plain)
+                    hash_plain(plain)
                     yield packed
                 yield struct.pack("<II", part.info.CRC, part.size % 2**32)
                 continue
@@ -102,16 +103,13 @@ class Sealer:
 
     @staticmethod
     def _in_order(pieces: Iterable[bytes | Future[bytes]]) -> Iterator[bytes]:
-        """Runs a few pieces ahead, so that the pool has work."""
-        ahead: deque[bytes | Future[bytes]] = deque()
+        """Yield the pieces in order, submitting a few ahead to keep the pool busy."""
         remaining = iter(pieces)
-        while True:
-            while len(ahead) < _CHUNKS_IN_FLIGHT and (piece := next(remaining, None)) is not None:
-                ahead.append(piece)
-            if not ahead:
-                return
+        ahead = deque(islice(remaining, _CHUNKS_IN_FLIGHT))
+        while ahead:
             first = ahead.popleft()
             yield first if isinstance(first, bytes) else first.result()
+            ahead.extend(islice(remaining, 1))
 
 
 def _worth_keeping(member: ZipMember) -> bool:

@@ -54,12 +54,12 @@ def build_steps(
     with cache.scratch() as scratch:
         runner = Runner(engine, cache.blobs, plan.platform, scratch)
         build = _Build(plan, ready, runner, cache, scratch, options)
-        # A thread for each step, since most of them only wait for others.
+        # Each step gets a thread, since most of them only wait for others.
         with ThreadPoolExecutor(len(plan.steps) + 1) as pool:
             try:
                 futures: list[Future[Any]] = [pool.submit(build.layers, step) for step in plan.steps]
                 if options.load and build.conda not in ready:
-                    # The engine unpacks on one core, so it starts on these while the rest are sealed.
+                    # The engine unpacks on one core, so send it the lowest layers while the rest are sealed.
                     futures.append(pool.submit(build.lowest_image))
                 for future in wait(futures, return_when=FIRST_EXCEPTION).done:
                     future.result()
@@ -101,7 +101,7 @@ class _Build:
         return sorted(layers, key=lambda layer: order.get(layer.name, len(order)))
 
     def lowest_image(self) -> str:
-        """The image's layers up to Python's."""
+        """Load the image's layers up to and including Python's, and return the tag."""
         lowest = list(self.plan.layers.values())[: list(self.plan.layers).index(layering.PYTHON.name) + 1]
         layers = self.stack(dict.fromkeys(lowest))[: len(lowest)]
         return self.runner.keep(assemble(self.plan.platform, layers, {}).id, layers)
@@ -132,14 +132,14 @@ class _Build:
 
     def _script(self, step: Script) -> Layer:
         with self._container(step) as container, track(f"Build {step.name}"):
-            # The system replaces the bootstrap that it ran on, so all of it counts as changed.
+            # The system layer replaces the bootstrap that it ran on, so every file counts as changed.
             before = {} if isinstance(step.below[0], Bootstrap) else container.listing()
             self._run(container, step, step.workdir)
             changes = container.changes(before)
         return self._seal(step, changes)
 
     def _prefixes(self) -> tuple[list[Entry], set[str]]:
-        """All that conda installs, and which of it Python loads."""
+        """Install the conda packages once. Return every file, and the paths that Python loads at start."""
 
         def install() -> tuple[list[Entry], set[str]]:
             with self._container(self.conda, "/opt") as container, track("Install conda packages"):
@@ -152,7 +152,7 @@ class _Build:
         entries, _ = self._prefixes()
         with track("Seal conda packages"):
             split = split_by_package(step, entries)
-            names = [name for name, giver in self.plan.layers.items() if giver is step]
+            names = [name for name, producer in self.plan.layers.items() if producer is step]
             return [self._seal(step, split[name], name) for name in names]
 
     def _wheels(self, step: Wheels) -> Layer:
@@ -169,7 +169,7 @@ class _Build:
                 return self.sealer.seal(step.name, step, entries, advance)
 
     def _bytecode(self) -> dict[Path, Path]:
-        """For the wheels of all steps at once, which keeps every core busy."""
+        """Map each wheel to its bytecode. All steps' wheels are compiled together to keep every core busy."""
         steps = [s for s in self.plan.steps if isinstance(s, Wheels) and s not in self.ready]
         found: dict[Path, Path] = {}
         missing: dict[Path, tuple[str, str]] = {}
@@ -183,7 +183,7 @@ class _Build:
             title = f"Compile bytecode of {counted(len(missing), 'wheel')}"
             with self.runner.open(self._compiler_image()) as container, track(title):
                 results = compile_wheels(container, {path: name for path, (name, _) in missing.items()})
-                found |= {path: self._keep(missing[path][1], parts) for path, parts in results.items()}
+                found |= {path: self._cache_blob(missing[path][1], parts) for path, parts in results.items()}
         return found
 
     def _compiler_image(self) -> str:
@@ -208,9 +208,9 @@ class _Build:
             built = [
                 entry.content for entry in container.take(f"{WORK[1:]}/built") if entry.path.endswith(".whl")
             ]
-            return self._keep(step.key, built)
+            return self._cache_blob(step.key, built)
 
-    def _keep(self, key: str, parts: list[Content]) -> Path:
+    def _cache_blob(self, key: str, parts: list[Content]) -> Path:
         path = self.scratch / key
         with path.open("wb") as file:
             file.writelines(chunk for part in parts for chunk in part.chunks())

@@ -26,7 +26,7 @@ def reading(name: str) -> Iterator[None]:
 
 
 def compile_wheels(container: BuildContainer, named: Mapping[Path, str]) -> dict[Path, list[Content]]:
-    """Each wheel's bytecode, as parts to be joined."""
+    """Compile the wheels, and return each one's bytecode as parts to concatenate."""
     jobs: dict[Path, list[str]] = {path: [] for path in named}
 
     def uploads() -> Iterator[Entry]:
@@ -65,7 +65,7 @@ def wheel_entries(wheel: ZipFile, compiled: Path, prefixes: tuple[str, ...], pyt
 
 
 def _compiled_files(path: Path) -> Iterator[tuple[str, Slice]]:
-    """As `bytecode.unpack`, but leaving the bytes on disk."""
+    """Like `bytecode.unpack`, but yields slices of the file instead of reading it into memory."""
     with path.open("rb") as file:
         while frame := file.read(bytecode.FRAME.size):
             name_size, size = bytecode.FRAME.unpack(frame)

@@ -1,6 +1,6 @@
 """A bundle is a plain tar file: its manifest first, then exactly the members that the manifest lists.
 
-Locked files are compressed already. Nothing in it tells when or where it was made.
+It is not compressed, because the locked files already are. It does not record when or where it was made.
 """
 
 import posixpath
@@ -59,13 +59,13 @@ class BundleReport:
     locked_files: int
     project_files: int
     left_out: list[Path]
-    """What the build needs, and a bundle cannot hold."""
+    """Paths that the build needs, but that lie or point outside the project."""
 
 
 def stays_inside(path: str, link: str = "") -> bool:
-    """Whether a path in the project, and the link that it may be, are fit for a bundle.
+    """Whether a relative path, and its target if it is a link, stay inside the project and out of .git.
 
-    A link may climb only at its start, so that no other link can change where its `..` leads.
+    A target may have `..` only at its start, so that no other link can change where it leads.
     """
     parts = path.split("/")
     if "\0" in path + link or not {"", ".", "..", ".git"}.isdisjoint(part.lower() for part in parts):

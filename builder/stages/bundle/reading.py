@@ -1,4 +1,4 @@
-"""`bundle import`. The project is touched only once the whole bundle has proved sound."""
+"""`bundle import`. The project is changed only after the whole bundle has been verified."""
 
 import filecmp
 import hashlib
@@ -10,8 +10,7 @@ import tarfile
 from pathlib import Path
 from typing import IO
 
-from pydantic import ValidationError
-
+from builder.adapters.archive import CHUNK
 from builder.adapters.files import read_text, replacing
 from builder.errors import InputError, Origin, RefusedError, SurroundingsError, shown
 from builder.model.wording import human_size, listed
@@ -21,14 +20,14 @@ from builder.project.lock_file import parse_lock
 from builder.stages.bundle import format
 from builder.stages.bundle.format import BundleReport, Manifest, Member, stays_inside
 
-_CHUNK = 1 << 20
+_COMPARED_FIELDS = ("name", "type", "size", "linkname")
 
 
-class _Damage(Exception):
+class _DamagedError(Exception):
     pass
 
 
-class _Hashing:
+class _HashingReader:
     """Hashes a stream as it is read. The bundle may be a pipe, which can be read only once."""
 
     def __init__(self, file: IO[bytes]) -> None:
@@ -48,15 +47,15 @@ def import_bundle(project: Project, file: Path, *, overwrite: bool = False) -> B
         remedy = "Name a file that imagebuild bundle export wrote."
         raise InputError(f"cannot read {shown(file)}: {error.strerror}", remedy) from None
     with opened, project.cache.in_use(), project.cache.scratch() as scratch:
-        stream = _Hashing(opened)
+        stream = _HashingReader(opened)
         try:
             manifest = _unpack(project, stream, scratch, file)
             own = {m: scratch / str(i) for i, m in enumerate(manifest.members) if _in_project(m)}
             _check_complete(manifest, own, file)
-        except (_Damage, tarfile.TarError) as error:
+        except (_DamagedError, tarfile.TarError) as error:
             remedy = "Copy it again, and compare its SHA-256 with the one that bundle export printed."
             raise InputError(f"the bundle is damaged: {error}", remedy, Origin(file)) from None
-        while stream.read(_CHUNK):
+        while stream.read(CHUNK):
             pass
         _install(project.root, own, overwrite)
     locked = len(manifest.members) - len(own)
@@ -67,8 +66,8 @@ def _in_project(member: Member) -> str:
     return member.name.removeprefix(format.PROJECT) if member.name.startswith(format.PROJECT) else ""
 
 
-def _unpack(project: Project, stream: _Hashing, scratch: Path, file: Path) -> Manifest:
-    """Locked files go into the cache, and the project's into `scratch`, under their numbers."""
+def _unpack(project: Project, stream: _HashingReader, scratch: Path, file: Path) -> Manifest:
+    """Verify each member. Put locked files in the cache, and project files in `scratch`, named by index."""
     try:
         tar = tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16)  # type: ignore[call-overload]  # noqa: SIM115
     except tarfile.TarError:
@@ -84,20 +83,18 @@ def _unpack(project: Project, stream: _Hashing, scratch: Path, file: Path) -> Ma
         for index, member in enumerate(manifest.members):
             info, expected = tar.next(), member.header()
             if info is None:
-                raise _Damage(f"it ends before {member.name!r}")
-            if any(
-                getattr(info, key) != getattr(expected, key) for key in ("name", "type", "size", "linkname")
-            ):
-                raise _Damage(f"it has {info.name!r} where its manifest has {member.name!r}")
+                raise _DamagedError(f"it ends before {member.name!r}")
+            if any(getattr(info, key) != getattr(expected, key) for key in _COMPARED_FIELDS):
+                raise _DamagedError(f"it has {info.name!r} where its manifest has {member.name!r}")
             if info.isfile():
                 staged = scratch / str(index)
                 if (sha256 := _save(tar.extractfile(info), staged)) != member.sha256:
-                    raise _Damage(f"{member.name!r} has the wrong hash")
+                    raise _DamagedError(f"{member.name!r} has the wrong hash")
                 if not _in_project(member):
                     store.adopt(staged, sha256)
             progress.advance(member.size)
         if extra := tar.next():
-            raise _Damage(f"{extra.name!r} is not in its manifest")
+            raise _DamagedError(f"{extra.name!r} is not in its manifest")
     return manifest
 
 
@@ -111,15 +108,15 @@ def _read_manifest(tar: tarfile.TarFile, file: Path) -> Manifest:
     if not (info and info.name == format.MANIFEST and info.isfile() and (content := tar.extractfile(info))):
         raise _no_bundle(file)
     if info.size > format.MAX_MANIFEST_BYTES:
-        raise _Damage(f"its manifest is larger than {human_size(format.MAX_MANIFEST_BYTES)}")
+        raise _DamagedError(f"its manifest is larger than {human_size(format.MAX_MANIFEST_BYTES)}")
     try:
         data = json.loads(content.read())
         if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > format.FORMAT:
             cause = f"the bundle has format {data['format']}, and this imagebuild reads up to {format.FORMAT}"
             raise InputError(cause, "Upgrade imagebuild.", Origin(file))
         return Manifest.model_validate(data)
-    except (ValueError, ValidationError, RecursionError):
-        raise _Damage("its manifest cannot be read") from None
+    except (ValueError, RecursionError):
+        raise _DamagedError("its manifest cannot be read") from None
 
 
 def _check_names(manifest: Manifest, file: Path) -> None:
@@ -131,14 +128,14 @@ def _check_names(manifest: Manifest, file: Path) -> None:
             cause = f"the bundle has a path that points outside the project: {member.name!r}"
             raise InputError(cause, "Do not trust it; export it again.", Origin(file))
         if bool(member.link) != (member.kind == "link"):
-            raise _Damage("its manifest cannot be read")
+            raise _DamagedError("its manifest cannot be read")
     if len({member.name for member in manifest.members}) < len(manifest.members):
-        raise _Damage("its manifest has a path twice")
+        raise _DamagedError("its manifest has a path twice")
 
 
 def _save(content: IO[bytes], path: Path) -> str:
     with path.open("wb") as file:
-        shutil.copyfileobj(stream := _Hashing(content), file, _CHUNK)
+        shutil.copyfileobj(stream := _HashingReader(content), file, CHUNK)
     return stream.hash.hexdigest()
 
 
@@ -148,17 +145,17 @@ def _check_complete(manifest: Manifest, own: dict[Member, Path], file: Path) -> 
     for image in manifest.images:
         path = Project().lock_path(image.name, image.platform)
         if path not in staged:
-            raise _Damage(f"it lacks {path}")
+            raise _DamagedError(f"it lacks {path}")
         for locked in parse_lock(read_text(staged[path]), file / format.PROJECT / path).files():
             if format.FILES + locked.sha256 not in names:
-                raise _Damage(f"it lacks {locked.filename}, which {path} names")
+                raise _DamagedError(f"it lacks {locked.filename}, which {path} names")
 
 
 def _install(root: Path, own: dict[Member, Path], overwrite: bool) -> None:
     real_root, changed = root.resolve(), {}
     for member, staged in own.items():
         path = root / _in_project(member)
-        if _is_there(member, path, staged):
+        if _is_unchanged(member, path, staged):
             continue
         if not path.parent.resolve().is_relative_to(real_root):
             cause = f"{shown(path)} would be written outside the project, through a link"
@@ -184,7 +181,7 @@ def _install(root: Path, own: dict[Member, Path], overwrite: bool) -> None:
                 os.fchmod(target.fileno(), member.header().mode)
 
 
-def _is_there(member: Member, path: Path, staged: Path) -> bool:
+def _is_unchanged(member: Member, path: Path, staged: Path) -> bool:
     if member.kind == "folder":
         return path.is_dir()
     if member.kind == "link":

@@ -26,7 +26,7 @@ def export_bundle(project: Project, targets: Sequence[Target], file: Path) -> Bu
     own, store = len(members), project.cache.files
     with project.cache.in_use():
         for target in targets:
-            # Damage is cheap to mend here, and not where the bundle is going.
+            # A damaged file can be downloaded again here, but not at the offline site.
             for locked in target.lock.files():
                 store.verify(locked.sha256)
             Fetcher(project.settings, target.definition, target.lock.base).fetch(target.lock.files())
@@ -41,7 +41,7 @@ def export_bundle(project: Project, targets: Sequence[Target], file: Path) -> Bu
 
 
 def _refuse_other_file(file: Path) -> None:
-    """A slip in the order of the arguments must not cost a spec."""
+    """Refuse to overwrite anything but a bundle, so that swapped arguments cannot destroy a spec."""
     if file.is_file() and file.stat().st_size:
         with file.open("rb") as existing:
             if existing.read(len(format.MANIFEST)) == format.MANIFEST.encode():
@@ -90,7 +90,7 @@ def _project_members(project: Project, targets: Sequence[Target]) -> tuple[dict[
 
 
 def _needed(project: Project, target: Target) -> Iterator[tuple[Path, str]]:
-    """All that a build reads besides the cache. Only in a [[copy]] is a link taken as a link."""
+    """Yield (path, link target) for each project file that a build reads. Only [[copy]] keeps links."""
     definition, spec = target.definition, target.definition.spec
     lock = project.lock_path(target.name, target.platform)
     paths = [definition.path, *definition.parents, *filter(Path.is_file, lock.parent.glob("[!.]*"))]

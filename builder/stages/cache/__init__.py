@@ -1,4 +1,4 @@
-"""What the cache holds, and removing what the project does not need."""
+"""`cache info` and `cache prune`: measure the cache, and remove what the project does not need."""
 
 import os
 import shutil
@@ -13,7 +13,7 @@ from builder.progress import log, track
 from builder.project import Project
 from builder.stages.build.records import blobs_in_use
 
-# Only these folders are ever touched: the cache may have been pointed at one that holds other things.
+# Only these folders are ever touched, since the cache folder may also hold a user's other files.
 _PARTS = {
     "downloads": ("files",),
     "layers": ("blobs",),
@@ -50,8 +50,8 @@ def cache_info(project: Project) -> CacheInfo:
     parts = []
     for name, folders in _PARTS.items():
         files, size = _measure(root / folder for folder in folders)
-        _, spare = _measure(path for path in unused if path.parent.name in folders)
-        parts.append(CachePart(name, files, size, spare))
+        _, unused_size = _measure(path for path in unused if path.parent.name in folders)
+        parts.append(CachePart(name, files, size, unused_size))
     return CacheInfo(root, parts)
 
 
@@ -62,11 +62,10 @@ def prune_cache(project: Project, *, everything: bool) -> PruneReport:
         raise InputError(cause, "Run it in a project, or pass --all to empty the cache.")
     root = project.cache.root
     with track("Prune the cache, once no build is using it"), project.cache.alone():
-        doomed = (
-            _entries(root, *(f for each in _PARTS.values() for f in each)) if everything else _unused(project)
-        )
-        files, size = _measure(doomed)
-        for path in [*doomed, *root.glob("locks/download-*")]:
+        all_folders = [folder for folders in _PARTS.values() for folder in folders]
+        to_remove = _entries(root, *all_folders) if everything else _unused(project)
+        files, size = _measure(to_remove)
+        for path in [*to_remove, *root.glob("locks/download-*")]:
             if path.is_dir() and not path.is_symlink():
                 shutil.rmtree(path)
             else:
@@ -86,7 +85,7 @@ def _entries(root: Path, *folders: str) -> list[Path]:
 
 
 def _measure(paths: Iterable[Path]) -> tuple[int, int]:
-    """The files in and below these paths, and their bytes."""
+    """The number and total size of the files in and below these paths."""
     sizes = []
     for path in paths:
         below = (Path(folder, name) for folder, _, names in os.walk(path) for name in names)
@@ -97,18 +96,14 @@ def _measure(paths: Iterable[Path]) -> tuple[int, int]:
 
 
 def _remove_step_images() -> int:
-    """The engine keeps a copy of some steps, to run later ones in."""
+    """Remove the images that builds left in the engine to run steps in, and return how many went."""
     from builder.adapters.engine import connect
     from builder.stages.build.load import STEP_IMAGE
 
     try:
         engine = connect()
-        tags = [
-            tag
-            for image in engine.images(STEP_IMAGE)
-            for tag in image["RepoTags"]
-            if tag.startswith(f"{STEP_IMAGE}:")
-        ]
+        all_tags = [tag for image in engine.images(STEP_IMAGE) for tag in image["RepoTags"]]
+        tags = [tag for tag in all_tags if tag.startswith(f"{STEP_IMAGE}:")]
         for tag in tags:
             engine.remove_image(tag)
         return sum(engine.inspect(tag) is None for tag in tags)

@@ -1,4 +1,4 @@
-"""Trying everything that imagebuild needs from a machine, so that one run shows all that is wrong."""
+"""`doctor`: test everything that imagebuild needs from a machine, and report every problem in one run."""
 
 import shutil
 import sys
@@ -35,12 +35,12 @@ class Diagnosis:
 
 
 class _WarningError(SurroundingsError):
-    """It works, but may not for long."""
+    """A problem that is reported as a warning rather than a failure."""
 
 
 def diagnose(project: Project) -> list[Diagnosis]:
     sources = Sources(project.settings, project.cache)
-    trials: dict[str, Callable[[], str]] = {
+    checks: dict[str, Callable[[], str]] = {
         "engine": _engine,
         "cache": lambda: _cache(project),
         "solvers": _solvers,
@@ -50,21 +50,20 @@ def diagnose(project: Project) -> list[Diagnosis]:
         "conda": lambda: _serves(sources.conda_channel("conda-forge"), "noarch/repodata.json", "CONDA"),
         "debian": lambda: _debian(sources),
     }
-    with ThreadPoolExecutor(len(trials)) as pool:
-        return list(pool.map(_try, trials, trials.values()))
+    with ThreadPoolExecutor(len(checks)) as pool:
+        return list(pool.map(_run_check, checks, checks.values()))
 
 
-def _try(name: str, trial: Callable[[], str]) -> Diagnosis:
+def _run_check(name: str, check: Callable[[], str]) -> Diagnosis:
     try:
-        return Diagnosis(name, "passed", trial())
+        return Diagnosis(name, "passed", check())
+    except _WarningError as error:
+        return Diagnosis(name, "warning", str(error), error.remedy)
     except ImagebuildError as error:
-        return Diagnosis(
-            name, "warning" if isinstance(error, _WarningError) else "failed", str(error), error.remedy
-        )
+        return Diagnosis(name, "failed", str(error), error.remedy)
     except OSError as error:
-        return Diagnosis(
-            name, "failed", f"{error.filename}: {error.strerror}", "Check the path and its permissions."
-        )
+        remedy = "Check the path and its permissions."
+        return Diagnosis(name, "failed", f"{error.filename}: {error.strerror}", remedy)
 
 
 def _engine() -> str:
@@ -94,13 +93,12 @@ def _solvers() -> str:
 
 def _proxy() -> str:
     proxies = getproxies()
-    # A proxy's address need not have a scheme, so all before an @ is left out.
-    used = [
-        f"{key} through {proxies[key].rpartition('@')[2]}"
-        for key in ("http", "https", "all")
-        if key in proxies
-    ]
-    return ", ".join(used) + (f"; not for {proxies['no']}" if "no" in proxies else "") if used else "none"
+    schemes = [scheme for scheme in ("http", "https", "all") if scheme in proxies]
+    if not schemes:
+        return "none"
+    # Hide credentials by cutting at the @. A URL parser would miss them in an address with no scheme.
+    used = ", ".join(f"{scheme} through {proxies[scheme].rpartition('@')[2]}" for scheme in schemes)
+    return used + (f"; not for {proxies['no']}" if "no" in proxies else "")
 
 
 def _pip(sources: Sources) -> str:
@@ -109,7 +107,7 @@ def _pip(sources: Sources) -> str:
         raise SurroundingsError(
             f"{http.shown_url(index)} does not have pip", "Check IMAGEBUILD_PIP_MIRROR, and pip's index-url."
         )
-    # An index often keeps its files on another host, which a firewall may not know.
+    # An index often serves its files from another host, which a firewall may block.
     http.exists(files[-1].url)
     if not any(file.uploaded for file in files):
         raise _WarningError(

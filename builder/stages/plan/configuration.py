@@ -18,7 +18,7 @@ _GKE_DRIVER = {
 
 
 def run_variables(target: Target) -> list[str]:
-    """For [[run]] commands, which [runtime] does not reach."""
+    """The environment of [[run]] commands. The [runtime] settings do not apply to them."""
     fixed = {"HOME": "/root", "LANG": "C.UTF-8", "PYTHONHASHSEED": "0", "SOURCE_DATE_EPOCH": EPOCH}
     return [f"{name}={value}" for name, value in (_search_paths(target) | fixed).items()]
 
@@ -80,7 +80,7 @@ def _labels(target: Target) -> dict[str, str]:
 
 
 def settings_files(target: Target) -> dict[str, bytes]:
-    """By path below the root."""
+    """The image's settings files, keyed by path relative to the root."""
     settings = target.definition.spec.runtime
     files = runtime.settings_files(settings, target.lock.python) | {
         "/etc/profile.d/imagebuild.sh": (
@@ -104,7 +104,7 @@ def settings_files(target: Target) -> dict[str, bytes]:
 
 
 def _activation_scripts(values: Mapping[str, str]) -> tuple[str, str]:
-    """conda's own `variables` are put into a shell unescaped, and their names in upper case."""
+    """Scripts to set and restore variables. conda's `variables` skips escaping and upper-cases names."""
     activate = deactivate = ""
     for name, value in sorted(values.items()):
         old = f"_IMAGEBUILD_OLD_{name}"

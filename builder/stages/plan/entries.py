@@ -34,6 +34,6 @@ def bootstrap_entries(step: Bootstrap, store: Store, scratch: Path) -> list[Entr
         entries = [entry for unpacked in pool.map(unpack, step.locked_files()) for entry in unpacked]
     occupied = {parent for entry in entries for parent in parents(entry.path)}
     merged = [symlink(name, f"usr/{name}") for name in MERGED_FOLDERS if f"usr/{name}" in occupied]
-    # Install scripts count on these before the packages that link them are set up.
+    # Install scripts need these links before the packages that create them are configured.
     early = [symlink("usr/bin/awk", "mawk"), symlink("usr/bin/which", "which.debianutils")]
     return [e for e in entries if not e.path.startswith(_LEFT_OUT)] + merged + early + [folder("opt")]

@@ -21,7 +21,7 @@ from builder.stages.plan.user_files import unignored
 
 
 def local_package_files(target: Target) -> dict[str, bytes]:
-    """By path below the root."""
+    """The installed files of every local package, keyed by path relative to the root."""
     files: dict[str, bytes] = {}
     for name, env in target.definition.envs.items():
         prefix = prefix_of(name)
@@ -33,7 +33,7 @@ def local_package_files(target: Target) -> dict[str, bytes]:
 
 
 def code_files(package: LocalPackage, target: Target) -> Iterator[Path]:
-    """The files of its modules that no .dockerignore leaves out."""
+    """The package's module files, except those that a .dockerignore excludes."""
     for module in package.modules:
         top = (package.code / module).resolve()
         below = unignored(top, target) if top.is_dir() else [""]
@@ -41,11 +41,11 @@ def code_files(package: LocalPackage, target: Target) -> Iterator[Path]:
 
 
 def _installed(package: LocalPackage, target: Target, prefix: str) -> dict[str, bytes]:
-    """By path from site-packages."""
-    files = {
-        path.relative_to(package.code).as_posix(): _kind(path)(path.read_bytes())
-        for path in code_files(package, target)
-    }
+    """One package's installed files, keyed by path relative to site-packages."""
+    files: dict[str, bytes] = {}
+    for path in code_files(package, target):
+        kind = Executable if path.stat().st_mode & stat.S_IXUSR else bytes
+        files[path.relative_to(package.code).as_posix()] = kind(path.read_bytes())
     try:
         for name, entry_point in package.scripts.items():
             files[f"../../../bin/{name}"] = Executable(launcher(name, entry_point, f"{prefix}/bin/python"))
@@ -55,7 +55,7 @@ def _installed(package: LocalPackage, target: Target, prefix: str) -> dict[str, 
     texts = {
         "METADATA": f"Metadata-Version: 2.1\nName: {package.name}\nVersion: {package.version}\n",
         "INSTALLER": "imagebuild\n",
-        # Marks it as a folder's code, which no lock lists. Where the folder was must not reach the digest.
+        # This marks a local package, which no lock lists. The real path would change the digest.
         "direct_url.json": json.dumps({"url": f"file:///{package.name}", "dir_info": {}}),
     }
     files |= {f"{info}/{name}": text.encode() for name, text in texts.items()}
@@ -64,7 +64,3 @@ def _installed(package: LocalPackage, target: Target, prefix: str) -> dict[str, 
         [path, "", ""] for path in sorted([*files, f"{info}/RECORD"])
     )
     return files | {f"{info}/RECORD": os.fsencode(record.getvalue())}
-
-
-def _kind(path: Path) -> type[bytes]:
-    return Executable if path.stat().st_mode & stat.S_IXUSR else bytes

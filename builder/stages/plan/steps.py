@@ -29,7 +29,7 @@ from builder.stages.plan import configuration
 from builder.stages.plan.local_packages import local_package_files
 from builder.stages.plan.user_files import read_certificates, read_copies
 
-# Kept free whatever a spec uses: system, apt, certificates, settings, app, local packages and lock.
+# These layers are always reserved: system, apt, certificates, settings, app, local packages and lock.
 _FIXED_LAYERS = 7
 
 
@@ -92,7 +92,7 @@ def _debs(packages: list[DebianPackage]) -> dict[str, Input]:
 
 
 def _root_step(lock: Lock) -> Step:
-    """What dpkg and micromamba first run on."""
+    """The lowest step, on which dpkg and micromamba run."""
     if not (base := lock.base):
         return Bootstrap(name="bootstrap", files=_debs(lock.debian.group("essential")))
     return BaseImage(name="base", files={blob.file: blob for blob in (base.config, *base.layers)}, image=base)
@@ -114,7 +114,7 @@ def _conda(lock: Lock, slots: Layering, root: Step) -> Conda:
         lists.append(f"{prefix} {name}")
         layers[prefix] = {p.name: slots.conda.get(p.name, layering.CONDA).name for p in packages}
     for name, layer in layers[CONDA_PREFIX].items():
-        # What a user adds must not move the program's own copy of it.
+        # Keep the conda program's packages in its layer or Python's, even if a user's env has them too.
         layers[CONDA_PREFIX][name] = layer if layer == layering.PYTHON.name else layering.CONDA.name
     files["prefixes.txt"] = lines(*lists)
     command = ("bash", f"{WORK}/install-conda.sh")
@@ -122,17 +122,17 @@ def _conda(lock: Lock, slots: Layering, root: Step) -> Conda:
 
 
 def _wheels(lock: Lock, slots: Layering, debian: tuple[Step, ...], conda: Conda) -> dict[Slot, Step]:
-    holders: dict[str, list[str]] = defaultdict(list)
+    prefixes_by_hash: dict[str, list[str]] = defaultdict(list)
     packages: dict[str, PipPackage] = {}
     for name, env in lock.all_envs.items():
         for package in env.pip:
             packages.setdefault(package.sha256, package)
-            holders[package.sha256].append(prefix_of(name))
+            prefixes_by_hash[package.sha256].append(prefix_of(name))
 
     compilers = _debian("compilers", _debs(lock.debian.group("build")), debian)
     grouped: dict[Slot, list[Wheel]] = defaultdict(list)
     for package in sorted(packages.values(), key=lambda package: (package.name, package.file)):
-        prefixes = tuple(holders[package.sha256])
+        prefixes = tuple(prefixes_by_hash[package.sha256])
         below = (*debian, conda, compilers) if package.compiles else (*debian, conda)
         source = _sdist(package, prefixes[0], below) if package.is_sdist else package
         grouped[slots.pip[package.name]].append(Wheel(source, prefixes))

@@ -51,7 +51,7 @@ def _normal(path: str) -> str:
 
 
 def unignored(folder: Path, target: Target) -> list[str]:
-    """What is left by the folder's own .dockerignore, and by the project's."""
+    """The paths in a folder that neither its own .dockerignore nor the project's excludes."""
     paths = sorted(Ignored(folder, _IGNORED).walk(folder))
     root = target.build_dir.parents[2].resolve()
     if folder != root and folder.is_relative_to(root):
@@ -78,7 +78,7 @@ def _app_file(path: str, source: Path) -> AppFile | None:
 
 
 def read_certificates(definition: Definition) -> dict[str, bytes]:
-    """One file for each certificate. Nothing else of a PEM file is taken: it may hold a private key."""
+    """Return one file per certificate. The rest of a PEM file is dropped: it may hold a private key."""
     found = {}
     for index, relative in enumerate(definition.spec.runtime.ca_certificates):
         keys = ("runtime", "ca-certificates", index)

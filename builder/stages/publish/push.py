@@ -1,4 +1,4 @@
-"""`push`: the blobs that a registry lacks, and then the manifests."""
+"""`push`: upload the blobs that a registry lacks, and then the manifests."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,14 +9,13 @@ from builder.adapters.download import CONNECTIONS, Transfers
 from builder.adapters.registry import DigestRejectedError, Repository
 from builder.model import oci
 from builder.model.building import PushReport
-from builder.model.oci import top_document
 from builder.model.reference import Reference
 from builder.progress import log, track
 from builder.stages.build.records import damaged
 
 
 def push_images(cache: Cache, name: str, images: Sequence[oci.Image], repository: str) -> PushReport:
-    """The tag moves last, so a push that is cut short leaves it where it was."""
+    """Push the images under one tag. The tag is set last, so an interrupted push leaves it unchanged."""
     reference = Reference.parse_destination(repository)
     remote = Repository(reference, push=True)
     blobs: dict[str, Path | bytes] = {image.id: image.config for image in images}
@@ -42,6 +41,6 @@ def push_images(cache: Cache, name: str, images: Sequence[oci.Image], repository
         pushed = transfers.run(upload, sorted(missing, key=lambda digest: -sizes[digest]))
         for image in images if len(images) > 1 else ():
             remote.put_manifest(image.digest, image.manifest, oci.MANIFEST_TYPE)
-        document, media_type = top_document(images)
+        document, media_type = oci.top_document(images)
         remote.put_manifest(reference.tag or "latest", document, media_type)
     return PushReport(name, f"{reference.name}@{oci.digest_of(document)}", pushed)

@@ -2,13 +2,13 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import jinja2
 
 from builder.adapters.files import write_file
 from builder.model.layout import GID, UID, prefix_of
-from builder.model.plan import WORK, App, Conda, Files, Plan, Script, Sdist, Step, Wheels
+from builder.model.plan import WORK, App, Conda, Files, Plan, Script, Sdist, Wheels
 from builder.model.reference import Reference
 from builder.model.target import Target
 from builder.progress import log
@@ -19,7 +19,7 @@ _SYSTEM = ("base", "system", "apt")
 
 
 def write_dockerfile(target: Target, plan: Plan | None = None) -> None:
-    # Keeps the whole folder out of git, with no line in the project's own .gitignore.
+    # This keeps the build folder out of git without touching the project's own .gitignore.
     write_file(target.build_dir.parent / ".gitignore", "*\n")
     write_file(target.build_dir / "Dockerfile", dockerfile(target, plan or plan_image(target)))
 
@@ -32,14 +32,15 @@ def dockerfile(target: Target, plan: Plan) -> str:
         keep_trailing_newline=True,
     )
     environment.filters |= {"quoted": quoted, "words": words, "escaped": escaped, "prefix": prefix_of}
-    environment.tests |= {kind.__name__.lower(): _is(kind) for kind in (App, Conda, Files, Script, Sdist)}
+    for kind in (App, Conda, Files, Script, Sdist):
+        environment.tests[kind.__name__.lower()] = lambda step, kind=kind: isinstance(step, kind)
     variables = dict(entry.split("=", 1) for entry in plan.config["Env"])
     for name in (name for name, value in variables.items() if re.search(r"[\r\n]", value)):
         origin = target.definition.origin("runtime", "env", name)
         log.warning(
             "%s: a Dockerfile's ENV cannot hold a line break, so there %s has \\n as text", origin, name
         )
-    steps = plan.all_steps
+    steps, base_image = plan.all_steps, target.definition.spec.base.image
     return environment.get_template("Dockerfile.j2").render(
         target=target,
         lock=target.lock,
@@ -49,29 +50,23 @@ def dockerfile(target: Target, plan: Plan) -> str:
         sdists=[step for step in steps if isinstance(step, Sdist)],
         top=[s for s in plan.steps if not isinstance(s, Conda | Wheels) and s.name not in _SYSTEM],
         system=system_name(target.lock),
-        base=Reference.parse(target.definition.spec.base.image).name
-        if target.definition.spec.base.image
-        else None,
+        base=Reference.parse(base_image).name if base_image else None,
         work=WORK,
         owner=f"{UID}:{GID}",
     )
 
 
-def _is(kind: type[Step]) -> Callable[[Step], bool]:
-    return lambda step: isinstance(step, kind)
-
-
 def quoted(text: str) -> str:
-    """One word for ENV, LABEL or WORKDIR, in which nothing is expanded."""
+    """Quote text as one word for ENV, LABEL or WORKDIR, with no variable expansion."""
     on_one_line = text.replace("\r", r"\r").replace("\n", r"\n")
     return '"' + re.sub(r'(["\\$])', r"\\\1", on_one_line) + '"'
 
 
 def escaped(path: str) -> str:
-    """COPY's JSON form still goes through the word parser."""
+    """Escape a path for COPY, which expands quotes and variables even in its JSON form."""
     return re.sub(r"""(["'\\$])""", r"\\\1", path)
 
 
 def words(command: Iterable[str]) -> str:
-    """The JSON form, which no shell reads."""
+    """A command in the Dockerfile's JSON (exec) form, which bypasses the shell."""
     return json.dumps(list(command), ensure_ascii=False)

@@ -1,1 +1,1 @@
-"""Prove an image by running Ray in it. `suite.verify_image` is the way in."""
+"""Verify an image by running Ray in it. The entry point is `suite.verify_image`."""

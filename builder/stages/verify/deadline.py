@@ -6,12 +6,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-# A probe ends itself at the limit, and so cleans up. The alarm is for whatever else may hang.
+# A probe exits by itself at the limit. The alarm fires this much later, to catch any other hang.
 _GRACE_SECONDS = 3
 
 
 class Hang(BaseException):
-    """Not an `Exception`, so that a retry loop in a check cannot swallow it."""
+    """A check timed out. This is not an `Exception`, so that a check's retry loop cannot swallow it."""
 
 
 class Deadline:
@@ -29,7 +29,7 @@ class Deadline:
         if threading.current_thread() is not threading.main_thread():
             yield
             return
-        before = signal.signal(signal.SIGALRM, self._ring)
+        before = signal.signal(signal.SIGALRM, self._on_alarm)
         signal.setitimer(signal.ITIMER_REAL, seconds + _GRACE_SECONDS)
         try:
             yield
@@ -37,5 +37,5 @@ class Deadline:
             signal.setitimer(signal.ITIMER_REAL, 0)
             signal.signal(signal.SIGALRM, before)
 
-    def _ring(self, *_: object) -> None:
+    def _on_alarm(self, *_: object) -> None:
         raise Hang(f"it did not finish in {self.seconds:.0f} s")

@@ -1,4 +1,4 @@
-"""What a check is written with."""
+"""The decorator, exception and types that checks are written with."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class Check:
     position: int = 1000
     """Checks run in this order; users' own come last."""
     needs: Sequence[str] = ()
-    """Skipped if one of these has failed. Using the `node` fixture implies "node"."""
+    """The check is skipped if one of these has failed. Using the `node` fixture implies "node"."""
     seconds: float = 120
     """The time limit."""
 
@@ -29,7 +29,7 @@ def check(id: str, *, position: int, needs: Sequence[str] = (), seconds: float =
 
 
 class Failure(Exception):
-    """The image does not keep a check's promise."""
+    """A check found a fault in the image."""
 
     def __init__(
         self, detail: str, remedy: str, *, cause: str | None = None, package: Package | None = None
@@ -39,5 +39,5 @@ class Failure(Exception):
 
 
 def listed(items: Sequence[str], most: int = 4) -> str:
-    """Faults are whole clauses, so semicolons part them."""
+    """Join faults with semicolons, since each is a whole clause."""
     return wording.listed(items, most, "; ")

@@ -1,4 +1,4 @@
-"""From a crash to its cause: the exception that began it, and the package in which that arose.
+"""Find the cause of a crash: the original exception, and the package that raised it.
 
 Ray's own message is often about something else: when an agent dies, the raylet blames grpcio.
 So the dying process's log is read. The table of known incompatibilities only improves the advice.
@@ -19,7 +19,7 @@ from builder.stages.verify.pod import Crash, Pod
 from builder.stages.verify.testbed import Testbed
 from builder.stages.verify.tracebacks import Traceback, plain, tracebacks
 
-# Whose log each file is. When one of these dies the later ones follow, so the first to speak is believed.
+# The process behind each log file, in order of priority: when one dies, the later ones fail too.
 _PROCESSES = {
     "dashboard_agent*": "the dashboard agent",
     "runtime_env_agent*": "the runtime env agent",
@@ -53,26 +53,26 @@ def read_logs(pod: Pod, since: float = 0) -> dict[str, str]:
 
 
 def diagnose(crash: Crash, testbed: Testbed, seconds: float, captured: Sequence[str]) -> Failure:
-    """`seconds` is how long the check has run, and `captured` what the proxy took from it."""
+    """Explain a crash. The check ran for `seconds`, and `captured` is its misrouted proxy traffic."""
     what = f"{crash.what}: it did not finish in {crash.hung_after:.0f} s" if crash.hung_after else crash.what
     logs = [read_logs(node.pod, seconds) for node in testbed.nodes]
-    evidence = weigh(crash.output, logs)
-    seen = str(evidence.traceback) if evidence else _last_words(crash.output)
-    if "SubprocessCalledProcessError" in seen and (words := _INSTALLER_ERROR.search(plain(crash.output))):
-        seen = words[0].strip()[:240]  # Ray's exception says only that pip or uv failed.
+    evidence = best_evidence(crash.output, logs)
+    seen = str(evidence.traceback) if evidence else _last_line(crash.output)
+    if "SubprocessCalledProcessError" in seen and (match := _INSTALLER_ERROR.search(plain(crash.output))):
+        seen = match[0].strip()[:240]  # Ray's exception says only that pip or uv failed.
     detail = f"{what} ({seen})" if seen else what
     package = _blame(crash, evidence)
     if captured and not package:
         return captured_by_proxy(testbed.image, detail, captured)
-    said = "\n".join([crash.output, *(text for each in logs for text in each.values())])
-    return advise(testbed.image, detail, evidence, package, said)
+    all_output = "\n".join([crash.output, *(text for each in logs for text in each.values())])
+    return advise(testbed.image, detail, evidence, package, all_output)
 
 
-def weigh(output: str, logs: Sequence[Mapping[str, str]]) -> Evidence | None:
+def best_evidence(output: str, logs: Sequence[Mapping[str, str]]) -> Evidence | None:
     """The traceback that best explains a failure, from a probe's output and each node's logs."""
     own = [Evidence(found) for found in tracebacks(output)[-1:]]
     logged = [
-        (f"{EXIT_FILE.rpartition('/')[2]}" in node, Evidence(found, process, name))
+        (EXIT_FILE.rpartition("/")[2] in node, Evidence(found, process, name))
         for pattern, process in _PROCESSES.items()
         for node in logs
         for name, text in node.items()
@@ -81,16 +81,16 @@ def weigh(output: str, logs: Sequence[Mapping[str, str]]) -> Evidence | None:
     ]
     of_dead_nodes = [evidence for dead, evidence in logged if dead]
     candidates = [*of_dead_nodes, *own, *(evidence for _, evidence in logged)]
-    telling = (evidence for evidence in candidates if not evidence.traceback.is_consequence)
-    return next(telling, own[0] if own else None)
+    causes = (evidence for evidence in candidates if not evidence.traceback.is_consequence)
+    return next(causes, own[0] if own else None)
 
 
 def _blame(crash: Crash, evidence: Evidence | None) -> Package | None:
-    """The innermost frame's package that is not Ray; failing that, the package of the object at fault."""
+    """The package to blame: that of the innermost frame outside Ray, or else of the object at fault."""
     if not evidence or evidence.traceback.is_consequence:
         return None
     files = evidence.traceback.files
-    # Frames above Ray's last only called it: click runs every `ray` command, and is seldom at fault.
+    # Ignore Ray's callers: click runs every `ray` command, and is seldom at fault.
     last_of_ray = max((index for index, file in enumerate(files) if "-packages/ray/" in file), default=-1)
     paths = [
         *reversed(files[last_of_ray + 1 :]),
@@ -109,11 +109,11 @@ def _blame(crash: Crash, evidence: Evidence | None) -> Package | None:
 
 
 def advise(
-    image: InspectedImage, detail: str, evidence: Evidence | None, package: Package | None, said: str
+    image: InspectedImage, detail: str, evidence: Evidence | None, package: Package | None, output: str
 ) -> Failure:
     where = f" in the log of {evidence.process} ({evidence.log})" if evidence and evidence.log else ""
     cause = f"the exception{where} comes from {package}" if package else where and f"the exception is{where}"
-    if row := _known(image, package, said):
+    if row := _known_incompatibility(image, package, output):
         package = package if package and package.name == row.package else image.main.package(row.package)
         cause = f"{package} does not work with" if package else f"{row.package} is missing, and needed by"
         cause += f" Ray {image.ray} (known as {row.id})"
@@ -141,8 +141,10 @@ def captured_by_proxy(image: InspectedImage, detail: str, captured: Sequence[str
     )
 
 
-def _known(image: InspectedImage, package: Package | None, said: str) -> Incompatibility | None:
-    """A row that fits the image, and either the blamed package or the words of the failure."""
+def _known_incompatibility(
+    image: InspectedImage, package: Package | None, output: str
+) -> Incompatibility | None:
+    """The known incompatibility that fits the image, and either the blamed package or the output."""
     rows = [
         row
         for row in known_incompatibilities()
@@ -150,7 +152,7 @@ def _known(image: InspectedImage, package: Package | None, said: str) -> Incompa
         and (row.is_bad(found.version) if (found := image.main.package(row.package)) else row.missing)
     ]
     rows = [row for row in rows if not package or row.package == package.name or row.missing] or rows
-    fitting = [row for row in rows if row.reproduction.expect in said]
+    fitting = [row for row in rows if row.reproduction.expect in output]
     return next(iter(fitting or [row for row in rows if package and row.package == package.name]), None)
 
 
@@ -161,6 +163,6 @@ def _constrain(image: InspectedImage, requirement: str, key: str = "constraints"
     )
 
 
-def _last_words(output: str) -> str:
+def _last_line(output: str) -> str:
     lines = plain(output).strip().splitlines()
     return lines[-1].strip()[:240] if lines else ""

@@ -40,7 +40,7 @@ class InstalledEnv:
 
     @classmethod
     def from_inventory(cls, name: str, inventory: Mapping[str, Any]) -> Self:
-        # Reversed, so that of two copies the one that Python imports wins.
+        # Go in reverse, so that of two copies the one that Python imports wins.
         found = {str(canonicalize_name(each["name"])): each for each in reversed(inventory["distributions"])}
         versions = {package: each["version"] for package, each in found.items()}
         requires = {package: each["requires"] for package, each in found.items()}
@@ -57,7 +57,7 @@ class InstalledEnv:
         return Package(name, self.versions[name]) if name in self.versions else None
 
     def requirements(self, package: str, extra: str = "") -> list[Requirement]:
-        """What the package asks for here; with an extra, what that adds."""
+        """The package's requirements that apply in this env. With an extra, only those that it adds."""
         applying = []
         for text in self.requires.get(package, ()):
             try:
@@ -75,7 +75,7 @@ class InstalledEnv:
                 yield Unmet(f"{package}[{extra}]" if extra else package, requirement, found)
 
     def unmet(self, ray_extras: Iterable[str]) -> list[Unmet]:
-        """Of every package and of every extra that something asks for, which `pip check` leaves out."""
+        """The unmet requirements of every package and every requested extra. `pip check` skips extras."""
         pending = {(name, "") for name in self.versions} | {("ray", extra) for extra in ray_extras}
         seen: set[tuple[str, str]] = set()
         while pending:

@@ -1,8 +1,7 @@
-"""The envs of an image that are meant to use a GPU, and what the GPU probe says of each."""
+"""The GPU frameworks in an image's envs, and the GPU probe's report on each."""
 
 import json
 import shlex
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -23,7 +22,7 @@ class Framework:
 
     @property
     def has_cuda_packages(self) -> bool:
-        """If not, it may still be a CUDA build that takes its libraries from the system."""
+        """Whether the env has CUDA packages. A CUDA build without them may use the system's libraries."""
         return bool(self.locked or cuda_of_wheels(self.env.versions))
 
     def examine(self, pod: Pod, **variables: str) -> dict[str, Any]:
@@ -41,17 +40,15 @@ class Framework:
 
 
 def frameworks_or_skip(image: InspectedImage) -> list[Framework]:
-    if not (found := list(_frameworks(image))):
-        pytest.skip("the image has no torch, JAX or tensorflow[and-cuda]")
-    return found
-
-
-def _frameworks(image: InspectedImage) -> Iterator[Framework]:
+    found = []
     for env in image.envs:
         locked_env = image.lock.all_envs.get(env.name) if image.lock else None
         facts = env_facts(env.name, locked_env) if locked_env else None
         if name := next((name for name in FRAMEWORKS if name in env.versions), None):
             framework = Framework(name, env, facts)
-            # Without CUDA's packages, a build's own word counts, but not TensorFlow's: it always claims CUDA.
+            # TensorFlow always claims to be a CUDA build, so it counts only with CUDA's packages.
             if framework.has_cuda_packages or name != "tensorflow":
-                yield framework
+                found.append(framework)
+    if not found:
+        pytest.skip("the image has no torch, JAX or tensorflow[and-cuda]")
+    return found

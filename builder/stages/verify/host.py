@@ -1,4 +1,4 @@
-"""testinfra's `Host` for a container, through the engine's socket. Its own needs the docker command."""
+"""A testinfra `Host` that uses the engine's socket. testinfra's own backend needs the docker command."""
 
 import shlex
 from collections.abc import Iterable, Sequence

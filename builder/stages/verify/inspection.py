@@ -1,4 +1,4 @@
-"""What an image holds, found by looking: its Python, Ray, extras, conda envs and lock."""
+"""Inspect a running image to find its Python, Ray, extras, conda envs and lock."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -44,13 +44,14 @@ class InspectedImage:
         return [self.main, *filter(None, self.baked.values())]
 
     def extras(self, env: InstalledEnv | None = None) -> list[str]:
-        """Nothing records which extras pip was given, so without a lock the installed packages tell."""
+        """Ray's extras. pip does not record them, so without a lock they are inferred from the packages."""
         if self.lock:
             return list(self.lock.ray.extras)
-        return [extra for extra in _CHECKED_EXTRAS if not _absent(env or self.main, extra)]
+        env = env or self.main
+        return [extra for extra in _CHECKED_EXTRAS if all(each.found for each in env.unmet_by("ray", extra))]
 
     def has_extra(self, extra: str) -> bool:
-        """Whether it was asked for, or came with another: `serve` holds all of `default`."""
+        """Whether the extra was requested or came with another, as `default` does with `serve`."""
         return extra in self.extras() or not any(self.main.unmet_by("ray", extra))
 
     def skip_without(self, extra: str) -> None:
@@ -62,18 +63,14 @@ class InspectedImage:
             pytest.skip(f"ray[{extra}] is absent: the image lacks {lacking}")
 
     def remedy(self, *, spec: str, dockerfile: str) -> str:
-        """Advice for whichever made the image. `{spec}` in the first stands for the spec's path."""
+        """Pick the advice for a spec or for a Dockerfile. `{spec}` is replaced with the spec's path."""
         if not self.lock:
             return dockerfile
         return spec.replace("{spec}", shown(self.target.definition.path) if self.target else "the spec")
 
 
-def _absent(env: InstalledEnv, extra: str) -> bool:
-    return any(not unmet.found for unmet in env.unmet_by("ray", extra))
-
-
 def inspect_image(pod: Pod, reference: str, target: Target | None) -> InspectedImage:
-    """Also sets the pod's `interpreter`."""
+    """Inspect the image, and set the pod's `interpreter` to the Python that has Ray."""
     main = _find_ray(pod, reference)
     if Version(main.versions["ray"]).release < (2, 9):
         cause = f"{reference} has Ray {main.versions['ray']}, and the checks need 2.9 or newer"
@@ -88,19 +85,13 @@ def inspect_image(pod: Pod, reference: str, target: Target | None) -> InspectedI
     return InspectedImage(target, lock, main, baked, root)
 
 
-def _find_conda(host: Host, rays_shell: Host, main: InstalledEnv) -> tuple[str | None, dict[str, str]]:
+def _find_conda(host: Host, ray_shell: Host, main: InstalledEnv) -> tuple[str | None, dict[str, str]]:
     """conda's own prefix, and that of each named env."""
-    variables = defaultdict(str, rays_shell.environment())
-    programs = [
-        variables["CONDA_EXE"],
-        *glob(host, [f"{at}/conda" for at in variables["PATH"].split(":")], "-x")[:1],
-    ]
-    roots = [variables["RAY_CONDA_HOME"], *(dirname(dirname(program)) for program in programs)]
-    roots = [
-        *filter(None, [*roots, variables["MAMBA_ROOT_PREFIX"]]),
-        main.prefix.partition("/envs/")[0],
-        *_USUAL_ROOTS,
-    ]
+    variables = defaultdict(str, ray_shell.environment())
+    on_path = glob(host, [f"{folder}/conda" for folder in variables["PATH"].split(":")], "-x")[:1]
+    of_programs = [dirname(dirname(program)) for program in (variables["CONDA_EXE"], *on_path)]
+    configured = filter(None, [variables["RAY_CONDA_HOME"], *of_programs, variables["MAMBA_ROOT_PREFIX"]])
+    roots = [*configured, main.prefix.partition("/envs/")[0], *_USUAL_ROOTS]
     folders = glob(host, [f"{root}/envs" for root in roots], "-d")[:1]
     folders += [f"{variables['HOME']}/.conda/envs", *filter(None, variables["CONDA_ENVS_PATH"].split(":"))]
     prefixes = map(dirname, glob(host, [f"{folder}/*/conda-meta" for folder in folders]))

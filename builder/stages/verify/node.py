@@ -46,7 +46,7 @@ class Node:
         return " && ".join(f"wget --tries 1 -T 10 -q -O- {url} | grep success" for url in self.health_urls)
 
     def start_script(self, resources: Sequence[str] = ()) -> str:
-        """`resources` are options of `ray start`, in place of the number of CPUs."""
+        """The shell script that starts the node. On a head, `resources` replace the default `--num-cpus`."""
         options = ["--block", f"--node-ip-address={self.pod.address}", "--metrics-export-port=8080"]
         options += [f"--dashboard-agent-listen-port={AGENT_PORT}", "--object-store-memory=200000000"]
         if self.is_head:
@@ -71,7 +71,7 @@ class Node:
         )
 
     def run_task(self, failing: str, runtime_env: dict[str, Any] | None = None, **given: Any) -> Any:
-        """Where a task ran: its `address`, `prefix` and `variables`. See the probe for what may be given."""
+        """Run a task, and return its `address`, `prefix` and `variables`. `given` goes to probes/task.py."""
         return self.pod.probe("task", failing, runtime_env=runtime_env, **given)
 
     def python(self, code: str) -> str:

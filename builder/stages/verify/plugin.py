@@ -72,7 +72,7 @@ class Checks:
         self, node: pytest.Item | pytest.Collector, call: pytest.CallInfo[None]
     ) -> None:
         if isinstance(node, pytest.Collector) and call.excinfo and not self.abort:
-            self.abort = unloadable(node.path, call.excinfo.value)
+            self.abort = _import_error(node.path, call.excinfo.value)
 
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         try:
@@ -85,7 +85,7 @@ class Checks:
     def _choose(self, items: list[pytest.Item]) -> list[pytest.Item]:
         for item in items:
             mark = item.get_closest_marker("check")
-            # A user's check goes by pytest's name for it, within its folder.
+            # The id of a user's check is its pytest node id, relative to its folder.
             self._checks[item] = mark.args[0] if mark else Check(item.nodeid)
         known = {name for check in self._checks.values() for name in _names(check)}
         for asked in (*self._options.checks, *self._options.require):
@@ -121,21 +121,15 @@ class Checks:
         for needed in (*(["node"] if "node" in item.fixturenames else []), *check.needs):
             if needed in self.results and self.results[needed].status is Status.FAILED:
                 pytest.skip(f"it builds on {needed}, which failed")
-        return (yield from self._limited(item))
+        return (yield from self._with_time_limit(item))
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
-        return (yield from self._limited(item))
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None]:
-        return (yield from self._limited(item))
-
-    def _limited(self, item: pytest.Item) -> Generator[None]:
-        with self._testbed.deadline.limit(
-            self._options.timeout or self._checks[item].seconds * self._slowdown
-        ):
+    def _with_time_limit(self, item: pytest.Item) -> Generator[None]:
+        seconds = self._options.timeout or self._checks[item].seconds * self._slowdown
+        with self._testbed.deadline.limit(seconds):
             return (yield)
+
+    pytest_runtest_call = pytest_runtest_teardown = _with_time_limit
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -184,22 +178,22 @@ class Checks:
             case pytest.FixtureLookupError():
                 return Failure(f"there is no fixture {error.argname}", "use host, node, image or note")
             case _:
-                said = " ".join(str(error or "it passed, though marked xfail").split())[:400]
-                detail = said if isinstance(error, AssertionError) else f"{type(error).__name__}: {said}"
+                text = " ".join(str(error or "it passed, though marked xfail").split())[:400]
+                detail = text if isinstance(error, AssertionError) else f"{type(error).__name__}: {text}"
                 return Failure(detail, f"see {_origin(item.path, error)}")
 
 
 def _names(check: Check) -> set[str]:
-    """A user's check can also be picked by its file."""
+    """The names that select a check: its id and, for a user's check, its file."""
     return {check.id, check.id.partition("::")[0]}
 
 
-def unloadable(path: Path, error: BaseException) -> InputError:
+def _import_error(path: Path, error: BaseException) -> InputError:
     while isinstance(error, pytest.Collector.CollectError) and error.__cause__:
         error = error.__cause__
-    said = error.msg if isinstance(error, SyntaxError) else re.sub(r"\s+", " ", str(error))
+    message = error.msg if isinstance(error, SyntaxError) else re.sub(r"\s+", " ", str(error))
     remedy = f"Correct {shown(path)}. It runs on this machine, in imagebuild's Python; use the host fixture"
-    cause = f"this check does not import: {type(error).__name__}: {said}"
+    cause = f"this check does not import: {type(error).__name__}: {message}"
     return InputError(cause, f"{remedy} to reach the image.", _origin(path, error))
 
 

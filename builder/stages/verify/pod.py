@@ -29,7 +29,7 @@ class Interpreter:
 
 @dataclass(eq=False)
 class Crash(Exception):
-    """Something failed in a pod, and the diagnosis has yet to find out why."""
+    """A failure in a pod whose cause has not been diagnosed yet."""
 
     what: str
     pod: "Pod"
@@ -51,7 +51,7 @@ class Pod:
         self.container.upload("/", _probe_archive())
 
     def host(self, shell: Sequence[str] | None = None, user: str = "") -> Host:
-        """By default its commands run in the shell that Ray starts in. An empty `shell` means none."""
+        """A testinfra host, by default with the shell that Ray starts in. An empty `shell` means none."""
         return host_of(self.name, self.container, self.interpreter.shell if shell is None else shell, user)
 
     def probe_command(self, name: str, seconds: float, python: str | None, /, **given: Any) -> list[str]:
@@ -59,12 +59,12 @@ class Pod:
         return [*self.interpreter.shell, 'exec "$@"', "-", *words]
 
     def probe(self, name: str, failing: str, /, *, python: str | None = None, **given: Any) -> Any:
-        """What `main(**given)` of a probe returns. If it raises or hangs, the check fails with `failing`."""
+        """Return a probe's `main(**given)`. If it raises or hangs, the check fails with `failing`."""
         log.debug("probe %s in the %s container", name, self.name)
         done = self.container.run(self.probe_command(name, self.deadline.left, python, **given))
         _, answered, rest = done.stdout.rpartition(_ANSWER)
         if not answered:
-            output, hung, _ = done.stderr.partition("Timeout (")  # faulthandler's words
+            output, hung, _ = done.stderr.partition("Timeout (")  # faulthandler prints this.
             raise Crash(failing, self, output, hung_after=self.deadline.seconds if hung else None)
         answer = json.loads(rest.partition("\n")[0])
         if "traceback" in answer:

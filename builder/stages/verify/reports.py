@@ -54,5 +54,5 @@ def markdown(reports: Sequence[ImageReport]) -> str:
 
 
 def _text(value: str) -> str:
-    """An image's words stay words: they make no table cell, link or tag."""
+    """Escape text from an image, so that it cannot form a table cell, link or tag."""
     return re.sub(r"[\\`*_\[\]|~$]", r"\\\g<0>", html.escape(" ".join(value.split()), quote=False))

@@ -1,4 +1,4 @@
-"""Run the checks on one image, in a pytest session that nothing of the user's set-up can reach."""
+"""Run the checks on one image, in a pytest session isolated from the user's pytest settings."""
 
 import io
 import os
@@ -35,7 +35,7 @@ _EMULATION_SLOWDOWN = 8
 
 
 def verify_image(reference: str, target: Target | None, options: VerifyOptions) -> ImageReport:
-    """With a target, the image is held to its lock, and the checks beside its spec run too."""
+    """Run the checks. With a target, also compare with its lock and run the checks beside its spec."""
     engine = connect()
     about = _inspect(engine, reference, target)
     platform = _runnable_platform(engine, reference, about)
@@ -101,7 +101,7 @@ def _isolated(users_folders: list[Path]) -> Iterator[None]:
     with (
         patch.dict(os.environ, variables | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}, clear=True),
         patch.object(sys, "dont_write_bytecode", True),
-        # pytest's own report has no reader, and stdout is kept for ours.
+        # Discard pytest's own report, since stdout is for ours.
         redirect_stdout(io.StringIO()),
     ):
         try:

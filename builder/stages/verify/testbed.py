@@ -20,7 +20,7 @@ from builder.stages.verify.pod import Crash, Interpreter, Pod
 
 # The name that KubeRay gives a head's service.
 HEAD_NAME = "{}-svc.default.svc.cluster.local"
-# One container plays all that is outside the cluster: the proxy, a package index and a web site.
+# One container stands in for everything outside the cluster: a proxy, a package index and a web site.
 OUTSIDE_NAME, PROXY_PORT, SITE_PORT = "outside.imagebuild.test", 3128, 8080
 PROXY_URL, SITE_URL = f"http://{OUTSIDE_NAME}:{PROXY_PORT}", f"http://{OUTSIDE_NAME}:{SITE_PORT}"
 _PROXY_LOG = "/dev/shm/proxy.log"
@@ -29,7 +29,7 @@ _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "grpc_proxy")
 # If imagebuild is killed outright, its containers still end.
 _LIFETIME_SECONDS = 7200
 _FAST_RAY_FOLDER = {"tmpfs": {"/tmp/ray": "exec,mode=1777"}}
-# What `docker run --gpus all` sends, and how an engine answers that has no toolkit, driver or device.
+# The request that `docker run --gpus all` sends, and the error when there is no toolkit, driver or device.
 _ALL_GPUS = {"device_requests": [{"Count": -1, "Capabilities": [["gpu"]]}]}
 _NO_GPU = re.compile(r"select device driver|nvidia|nvml|\bCDI\b|\bGPU\b", re.I)
 
@@ -122,7 +122,7 @@ class Testbed:
         pod = Pod(name, container, self.sandbox.address(container), interpreter, self.deadline)
         pod.install_probes()
         for folder in (host_options or {}).get("tmpfs", ()):
-            # Over a folder that the image has, the engine keeps its mode but not its owner.
+            # A tmpfs mounted over an existing folder keeps that folder's mode, but not its owner.
             container.run(["chmod", "1777", folder], user="0")
         self._pods.append(pod)
         return pod
@@ -155,7 +155,7 @@ class Testbed:
         try:
             node.wait_until_healthy(failing)
         except Crash as crash:
-            # If the command cannot even be imported, this tells more than its printed traceback does.
+            # If importing the ray command fails, the probe's error says more than the printed traceback.
             if not crash.hung_after:
                 pod.probe("ray_command", "the ray command crashes on start")
             raise
@@ -165,21 +165,14 @@ class Testbed:
         self.sandbox.stop(node.pod.container)
         self.nodes.remove(node)
 
-    def history(self) -> list[str]:
-        """The command that made each of the image's layers, oldest first."""
-        return self.sandbox.history(self.image_id)
-
-    def proxied(self) -> list[str]:
-        """The address of every request that has reached the proxy."""
-        return (
-            self.outside.host(SH).run("cat %s", _PROXY_LOG).stdout.split() if "outside" in vars(self) else []
-        )
-
     def captured(self) -> list[str]:
-        """Those of them that were meant for the cluster itself."""
+        """The URLs of requests that were meant for the cluster itself, but went to the proxy."""
+        if "outside" not in vars(self):  # The proxy has not started.
+            return []
+        proxied = self.outside.host(SH).run("cat %s", _PROXY_LOG).stdout.split()
         own = {"localhost", "127.0.0.1", "::1", "0.0.0.0"}
         own |= {host for pod in self._pods for host in (pod.address, HEAD_NAME.format(pod.name))}
-        return [url for url in self.proxied() if urlsplit(url).hostname in own]
+        return [url for url in proxied if urlsplit(url).hostname in own]
 
 
 def _proxies_among(variables: Mapping[str, str]) -> list[str]:

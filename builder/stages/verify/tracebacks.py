@@ -16,7 +16,7 @@ _UNREACHABLE = re.compile(r"Connect|Timeout|Proxy|Rpc|HTTPError|URLError|gaierro
 @dataclass(frozen=True)
 class Traceback:
     files: tuple[str, ...]
-    """Of each frame, outermost first."""
+    """The file of each frame, outermost first."""
     exception: str
     message: str
 
@@ -37,7 +37,7 @@ def plain(text: str) -> str:
 
 
 def tracebacks(text: str) -> list[Traceback]:
-    """In order. Of a `raise … from` chain, only the first exception counts: the others repeat it."""
+    """The tracebacks in a log, in order. Only the first of a `raise … from` chain is kept."""
     found, files, wrapper = [], [], False
     for line in plain(text).splitlines():
         if frame := _FRAME.match(line):

@@ -67,7 +67,7 @@ class Copy:
         return Project(self.root).build_dir(self.name, PLATFORM)
 
     def rename(self, name):
-        """So that loading it leaves the tag of `ray-serve` alone."""
+        """Rename the image, so that loading it leaves the tag of `ray-serve` alone."""
         for pattern in ("images/{}.toml", "lockfiles/{}"):
             (self.root / pattern.format(self.name)).rename(self.root / pattern.format(name))
         self.name = name

@@ -1,4 +1,4 @@
-"""Wrappers that run a command in other surroundings than this test's."""
+"""Wrappers that run a command in a different environment from the test's."""
 
 import os
 import subprocess
@@ -19,7 +19,7 @@ def one_core():
 
 
 def next_year():
-    # The cache tells a verified file by its time, and timeouts hang under a faked monotonic clock.
+    # The cache recognises a verified file by its mtime, and timeouts hang under a faked monotonic clock.
     return ("env", "NO_FAKE_STAT=1", program("faketime"), "-m", "--exclude-monotonic", "-f", "+400d")
 
 

@@ -38,7 +38,7 @@ def leftovers(copy):
 
 
 def damage(path, *, unseen=False):
-    """`unseen` keeps the size and time, as rot on a disk does."""
+    """With `unseen`, the damage keeps the file's size and mtime, as bit rot does."""
     content, before = bytearray(path.read_bytes() or b" "), path.stat()
     content[len(content) // 2] ^= 0xFF
     path.unlink()

@@ -32,7 +32,7 @@ def sealed(folder, entries, compression=Compression.GZIP):
     [(Compression.GZIP, "sha256:732f1199c38b084b"), (Compression.ZSTD, "sha256:02372a35f9f12bd2")],
 )
 def test_a_layers_digest_is_the_same_on_every_machine(tmp_path, monkeypatch, compression, digest, cores):
-    """If this must change, so must SEAL_VERSION."""
+    """If the expected digest changes, SEAL_VERSION must be raised."""
     monkeypatch.setattr(seal, "_CORES", cores)
     monkeypatch.setattr(seal, "_CHUNKS_IN_FLIGHT", cores)
     layer, _, _ = sealed(tmp_path, [Entry("é" * 90 + "/text", Inline(TEXT))], compression)

@@ -19,7 +19,7 @@ def cache(tmp_path):
 
 @pytest.fixture
 def run(imagebuild, cache):
-    # With no engine, so that the step images of other builds stay.
+    # Run without an engine, so that the step images of other builds stay.
     env = {"IMAGEBUILD_CACHE_DIR": cache, "DOCKER_HOST": f"unix://{cache}/absent.sock"}
     return lambda *arguments, project=REPOSITORY: imagebuild(project, "cache", *arguments, env=env)
 

@@ -38,7 +38,7 @@ def output(*command, **options):
 
 @pytest.fixture
 def install(tmp_path):
-    """Into a new virtual environment, with a copy of the scripts, as the Dockerfile does it."""
+    """Install into a new virtual environment with a copy of the scripts, as the Dockerfile does."""
     make_wheel(tmp_path, FILES)
     (tmp_path / "list.txt").write_text("*.whl")
 

@@ -3,7 +3,7 @@ import traceback
 from hypothesis import given
 from hypothesis import strategies as st
 
-from builder.stages.verify.diagnosis import weigh
+from builder.stages.verify.diagnosis import best_evidence
 from builder.stages.verify.tracebacks import tracebacks
 
 
@@ -26,11 +26,13 @@ def test_a_traceback_is_read_back_through_rays_decoration(message, prefix):
     assert (found.exception, found.message, found.files) == ("OSError", message, (__file__,))
 
 
-def test_a_dead_agents_log_outweighs_what_the_driver_saw():
+def test_a_dead_agents_log_outbest_evidences_what_the_driver_saw():
     logs = {"ray_start.exit": "1", "dashboard_agent.log": printed(RuntimeError("no loop"))}
-    assert weigh(printed(ValueError("no node")), [logs]).log == "dashboard_agent.log"
+    assert best_evidence(printed(ValueError("no node")), [logs]).log == "dashboard_agent.log"
 
 
 def test_a_lost_connection_gives_way_to_its_reason():
-    evidence = weigh(printed(ConnectionError("lost")), [{"ray_client_server.err": printed(KeyError("x"))}])
+    evidence = best_evidence(
+        printed(ConnectionError("lost")), [{"ray_client_server.err": printed(KeyError("x"))}]
+    )
     assert evidence.traceback.exception == "KeyError"

@@ -1,4 +1,4 @@
-"""Runs straight after `node`: it is a fresh node's first connection that is known to fail."""
+"""Check Ray Client. This runs right after `node`, since known failures hit a node's first connection."""
 
 import secrets
 

@@ -1,4 +1,4 @@
-"""An env that activates in a shell may still be refused by Ray, so both are tried."""
+"""Check each conda env in a shell and in a task, since Ray may refuse one that activates in a shell."""
 
 import shlex
 
@@ -24,7 +24,7 @@ def test_each_baked_env_activates_and_runs_a_task(testbed: Testbed, note: Note) 
 
 
 def _fit_for_ray(image: InspectedImage, name: str) -> InstalledEnv:
-    """Ray does not report a worker that cannot start: the task would wait for ever."""
+    """Require the node's Python and Ray in the env. If a worker cannot start, its task waits for ever."""
     needed = f"Python {image.main.python_version} and Ray {image.ray}"
     remedy = f"install {needed} in it, as in the main environment"
     if not (env := image.baked[name]):
@@ -43,8 +43,8 @@ def _activate(testbed: Testbed, env: InstalledEnv) -> None:
     script = ". %s/etc/profile.d/conda.sh && conda activate %s && python -c 'import sys; print(sys.prefix)'"
     done = testbed.pod.host().run("bash -c %s", script % (shlex.quote(root), shlex.quote(env.name)))
     if env.prefix not in done.stdout.splitlines():
-        said = f"{done.stdout}\n{done.stderr}".strip().rpartition("\n")[2]
-        raise Failure(f"conda activate {env.name} does not give that env's Python ({said})", remedy)
+        message = f"{done.stdout}\n{done.stderr}".strip().rpartition("\n")[2]
+        raise Failure(f"conda activate {env.name} does not give that env's Python ({message})", remedy)
 
 
 def _run_task(testbed: Testbed, env: InstalledEnv) -> None:

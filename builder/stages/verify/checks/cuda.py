@@ -1,4 +1,4 @@
-"""Needs no GPU. A framework loads some libraries only at their first use, so each is tried here."""
+"""Check the CUDA build without a GPU. Frameworks load some libraries lazily, so each is loaded here."""
 
 from pathlib import PurePosixPath
 from typing import Any
@@ -36,12 +36,12 @@ def _load_libraries(testbed: Testbed, framework: Framework) -> int:
     if not (faults := found["faults"]):
         return int(found["count"])
     package = Package(*faults[0][2])
-    said = [f"{PurePosixPath(path).name} of {owner[0]} {fault}" for path, fault, owner in faults]
+    problems = [f"{PurePosixPath(path).name} of {owner[0]} {fault}" for path, fault, owner in faults]
     remedy = testbed.image.remedy(
         spec="run imagebuild build; if that does not help, a [[run]] in {spec} changes these files",
         dockerfile=f'reinstall "{package.name}=={package.version}", and delete none of its files',
     )
-    raise Failure(f"in {framework.env.name}, {listed(said)}", remedy, package=package)
+    raise Failure(f"in {framework.env.name}, {listed(problems)}", remedy, package=package)
 
 
 def _require_locked_build(testbed: Testbed, framework: Framework, build: dict[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""A batch goes from Arrow to pandas and back, so the two must suit each other, numpy and Ray."""
+"""Check Ray Data with a round trip from Arrow to pandas, which shows whether they suit numpy and Ray."""
 
 from builder.stages.verify.definitions import Failure, Note, check
 from builder.stages.verify.testbed import Testbed

@@ -1,4 +1,4 @@
-"""A cluster of its own, under the users and shells that KubeRay and OpenShift impose."""
+"""Start a separate cluster under the users and shells that KubeRay and OpenShift impose."""
 
 from builder.stages.verify.definitions import Failure, Note, check
 from builder.stages.verify.host import BASH
@@ -55,7 +55,7 @@ def _has_the_programs(testbed: Testbed) -> None:
 
 
 def _can_write(pod: Pod, uid: str) -> None:
-    """Ray's own error for this is a bare PermissionError."""
+    """Require a writable session folder. Ray's own error for this is a bare PermissionError."""
     host = pod.host()
     variables = host.environment()
     folder = f"{variables.get('RAY_TMPDIR') or variables.get('TMPDIR') or '/tmp'}/ray"

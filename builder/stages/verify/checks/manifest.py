@@ -1,4 +1,4 @@
-"""Runs with --manifest only: a RayService's own Serve config, on one node that stands in for its cluster."""
+"""With --manifest, deploy a RayService's Serve config on one node that stands in for its cluster."""
 
 import copy
 import json
@@ -50,22 +50,22 @@ def _run(testbed: Testbed, service: RayService, name: str) -> None:
     if "refused" in answer:
         if tracebacks(answer["refused"]):
             raise Crash(f"{service.origin}: Serve does not start", pod, answer["refused"])
-        said = " ".join(answer["refused"].split())[:400]
-        raise Failure(f"{service.origin}: Serve refuses the config ({said})", "correct serveConfigV2")
+        message = " ".join(answer["refused"].split())[:400]
+        raise Failure(f"{service.origin}: Serve refuses the config ({message})", "correct serveConfigV2")
     states = [(each, answer["applications"][each.name]) for each in service.applications]
-    # One that has failed comes before those that had no time to finish.
+    # Report a failed application before one that only ran out of time.
     for application, state in sorted(states, key=lambda pair: pair[1]["status"] == "DEPLOYING"):
         if state["status"] != "RUNNING":
             raise _fault(pod, service, application, state["status"], plain(state["message"]))
     testbed.stop_node(node)
 
 
-def _fault(pod: Pod, service: RayService, application: Application, status: str, said: str) -> Exception:
+def _fault(pod: Pod, service: RayService, application: Application, status: str, message: str) -> Exception:
     what = f"{application.origin}: the application {application.name} is {status}"
-    raised = str(next(iter(tracebacks(said)[-1:]), " ".join(said.split())[-300:]))
+    raised = str(next(iter(tracebacks(message)[-1:]), " ".join(message.split())[-300:]))
     if status == "DEPLOYING":
         return Failure(f"{what} at the time limit ({raised})", "if it is only slow, raise --timeout")
-    if re.search(r"runtime.?env(ironment)?\w* (setup|for app)|set up runtime env", said, re.I):
+    if re.search(r"runtime.?env(ironment)?\w* (setup|for app)|set up runtime env", message, re.I):
         remedy = "correct its runtime_env, and bake in what it would download: verify has no route out"
         return Failure(f"{what}: its runtime env cannot be set up ({raised})", remedy)
     lacking = re.search(r"No module named '([\w.]+)'|module '\S+' has no attribute '(\w+)'", raised)
@@ -73,7 +73,7 @@ def _fault(pod: Pod, service: RayService, application: Application, status: str,
     if lacking and (f"{module}.".startswith(f"{lacking[1]}.") or lacking[2] == attribute):
         remedy = "correct import_path, or copy that module into a folder on the image's Python path"
         return Failure(f"{what}: {application.import_path} cannot be imported ({raised})", remedy)
-    return Crash(what + _unset(service), pod, said)
+    return Crash(what + _unset(service), pod, message)
 
 
 def _unset(service: RayService) -> str:
@@ -106,7 +106,7 @@ def _resources(service: RayService) -> list[str]:
 
 
 def _with_one_replica(config: dict[str, Any]) -> dict[str, Any]:
-    """More would show nothing new, and with none a constructor would never run."""
+    """Scale each deployment to one replica, which is enough to run its constructor."""
     config = copy.deepcopy(config)
     for application in config["applications"]:
         deployments = application.get("deployments")

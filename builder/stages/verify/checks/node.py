@@ -1,4 +1,4 @@
-"""`ray start` exits 0 even when an agent is about to die, so the node is asked again after some work."""
+"""Check the head before and after a task, since `ray start` exits 0 even if an agent is about to die."""
 
 from builder.stages.verify.definitions import Note, check
 from builder.stages.verify.node import Node

@@ -13,23 +13,23 @@ from builder.stages.verify.testbed import SITE_URL, Testbed
 def test_only_outbound_requests_go_through_the_proxy(testbed: Testbed, note: Note) -> None:
     if not testbed.proxy_variables:
         pytest.skip("the image sets no proxy")
-    image, nodes = testbed.image, [testbed.head]
+    image, head = testbed.image, testbed.head
     _outbound_is_proxied(testbed)
-    # What an earlier check has shown already needs no second wait for a time-out.
+    # Fail now if an earlier check's traffic went to the proxy, rather than wait for another timeout.
     _nothing_is_captured(testbed)
-    nodes.append(testbed.worker)
-    spared = ["a worker"]
+    nodes = [head, testbed.worker]
+    direct = ["a worker"]
     if image.has_extra("default"):
         for node in nodes:
             node.pod.host().run(node.kuberay_probe)
         _nothing_is_captured(testbed)
         submit_job(testbed)
-        spared += ["a job", "KubeRay's probes"] if testbed.pod.host().exists("wget") else ["a job"]
+        direct += ["a job", "KubeRay's probes"] if testbed.pod.host().exists("wget") else ["a job"]
     if image.has_extra("client"):
         connect_client(testbed)
-        spared.append("Ray Client")
+        direct.append("Ray Client")
     _nothing_is_captured(testbed)
-    note(f"outbound requests use the proxy, and these do not: {', '.join(spared)}")
+    note(f"outbound requests use the proxy, and these do not: {', '.join(direct)}")
 
 
 def _outbound_is_proxied(testbed: Testbed) -> None:

@@ -1,4 +1,4 @@
-"""`pip check` passes over extras, and knows nothing of the lock."""
+"""Check the installed packages against their requirements and the lock. `pip check` would skip extras."""
 
 from collections.abc import Mapping
 
@@ -37,7 +37,7 @@ def test_every_requirement_is_met_and_the_lock_is_what_is_installed(
 
 
 def _own_packages(image: InspectedImage, name: str) -> dict[str, str]:
-    """The project's own folders are installed, but are in no lock."""
+    """The versions of the project's local packages, which are installed but are in no lock."""
     if image.target:
         return {folder.name: folder.version for folder in image.target.definition.envs[name].folders}
     env = next((env for env in image.envs if env.name == name), None)

@@ -1,4 +1,4 @@
-"""`runtime_env` installs run on the node, with the node's settings; and uv reads none of pip's."""
+"""Check that a `runtime_env` installs from a private index, with pip and with uv, whose settings differ."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Anyone who can pull an image can read these places. The report says where, and never what."""
+"""Look for credentials in an image's variables, history and settings. Report the place, never the value."""
 
 import re
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ _IN_ETC = (
 )
 _FILE_VARIABLES = ("PIP_CONFIG_FILE", "UV_CONFIG_FILE", "CONDARC", "NETRC", "RAY_AUTH_TOKEN_PATH")
 
-# A reference to a variable or a file is no credential, and neither is a switch.
+# A value is not a credential if it is a boolean or refers to a variable or a file.
 _VALUE = r"""["']?(?!(?:true|false|none|null|yes|no|on|off|[01])\b)[^\s"'$/<{\\=][^\s"']*"""
 _CREDENTIALS = {
     "an address with a password": r"://[^/\s:@]*:(?![$%][{(A-Z_]|\*+@)[^/\s@]+@",
@@ -58,7 +58,7 @@ def _places(testbed: Testbed) -> Iterator[tuple[str, str]]:
     variables, image = testbed.variables, testbed.image
     for name, value in variables.items():
         yield f"the variable {name}", f"{name}={value}"
-    for number, command in enumerate(testbed.history(), 1):
+    for number, command in enumerate(testbed.sandbox.history(testbed.image_id), 1):
         yield f"step {number} of the history", command
     homes = ["/root", "/home/*", variables.get("HOME", "/root")]
     prefixes = [*(env.prefix for env in image.envs), *filter(None, [image.conda_root])]

@@ -1,4 +1,4 @@
-"""A FastAPI ingress is pickled on its way to a replica, which is where new releases have broken Serve."""
+"""Check Serve with a FastAPI ingress. It gets pickled, which new releases of packages have broken."""
 
 from builder.stages.verify.definitions import Failure, Note, check
 from builder.stages.verify.testbed import Testbed

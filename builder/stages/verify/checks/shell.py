@@ -1,4 +1,4 @@
-"""KubeRay, its autoscaler and Ray's VM launcher each start Ray under another shell, or under none."""
+"""Find python and ray under every shell: KubeRay, its autoscaler and Ray's VM launcher use different ones."""
 
 from builder.stages.verify.definitions import Failure, Note, check, listed
 from builder.stages.verify.testbed import Testbed

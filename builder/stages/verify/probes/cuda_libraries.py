@@ -14,7 +14,7 @@ from typing import Any
 
 LIBRARY = re.compile(r"(^|/)lib[^/]+\.so(\.\d+)*$")
 CONDA_PACKAGE = re.compile(r"cuda|cudnn|nccl|libcu(?!rl|ps)|libnv|libnpp")
-# They link to the driver, which comes from the node.
+# These errors are expected: the driver's libraries come from the node, not the image.
 OF_THE_DRIVER = re.compile(r"lib(cuda|nvidia-[\w-]+)\.so\S*: cannot open")
 # Stubs for the linker, a stand-in for BLAS that wants a settings file, and the InfiniBand plugin.
 NEVER_LOADED = re.compile(r"/stubs/|libnvblas|libcufile_rdma")
@@ -38,7 +38,7 @@ def recorded() -> dict[str, list[str]]:
 
 
 def load_all(paths: list[str]) -> dict[str, str]:
-    """The loader's error for each that fails. One may need another that only a later round has loaded."""
+    """Return the error of each library that fails to load. Retry, since one may need another first."""
     errors = {}
     for path in paths:
         try:
@@ -52,7 +52,7 @@ def main(framework: str) -> dict[str, Any]:
     owners = {path: each for path, each in recorded().items() if not NEVER_LOADED.search(path)}
     faults = {path: "is missing" for path in owners if not os.path.exists(path)}
     if not faults:
-        # First, so that it has to find its libraries by itself.
+        # Import the framework first, so that it has to find its libraries by itself.
         importlib.import_module(framework)
         errors = load_all(sorted(owners))
         faults = {path: f"does not load ({e})" for path, e in errors.items() if not OF_THE_DRIVER.search(e)}

@@ -110,7 +110,7 @@ FRAMEWORKS: dict[str, Any] = {"torch": Torch(), "tensorflow": TensorFlow(), "jax
 
 
 def ask_driver() -> dict[str, Any]:
-    """Through its own library, since a container need not have nvidia-smi."""
+    """Query the driver through libcuda, since a container may lack nvidia-smi."""
     nodes = glob("/dev/nvidia[0-9]*")
     try:
         cuda = ctypes.CDLL("libcuda.so.1")
@@ -141,7 +141,7 @@ def ask_driver() -> dict[str, Any]:
 
 
 def serves(targets: list[str], capability: list[int]) -> bool:
-    """Machine code runs within its major version, and PTX on any later GPU."""
+    """Whether a build supports a GPU. Machine code needs the same major version; PTX runs on later GPUs."""
     for kind, major, minor in re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(targets)):
         if [int(major), int(minor)] <= capability and (kind == "compute" or int(major) == capability[0]):
             return True
@@ -215,7 +215,7 @@ def main() -> int:
     options = parser.parse_args()
     # JAX and TensorFlow would each take most of the GPU's memory from whatever else runs there.
     os.environ.update(XLA_PYTHON_CLIENT_PREALLOCATE="false", TF_FORCE_GPU_ALLOW_GROWTH="true")
-    # Despite its name, the second keeps Ray on loopback on Linux too.
+    # Despite its name, the second variable keeps Ray on loopback on Linux too.
     os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
     report: dict[str, Any] = {}
     try:

@@ -38,7 +38,7 @@ def main(
     while not os.path.exists(exit_file):
         if not start_log or holds(start_log, b"Ray runtime started"):
             if start_log and not any(holds(path, b"/raylet/raylet\0") for path in glob("/proc/*/cmdline")):
-                # A raylet that follows its agent ends gracefully, and `ray start --block` never notices.
+                # When its agent dies, the raylet exits gracefully, and `ray start --block` never notices.
                 Path(exit_file).write_text("the raylet has ended\n")
                 sys.exit("the raylet has ended")
             if answers(urls, ports):

@@ -19,7 +19,7 @@ print("the job computed", ray.get(ray.remote(lambda: 6 * 7).remote()))
 
 
 def main(url: str) -> dict[str, str]:
-    # It would take the place of the address that is given.
+    # RAY_ADDRESS would override `url`.
     os.environ.pop("RAY_ADDRESS", None)
     client = JobSubmissionClient(url)
     with tempfile.TemporaryDirectory() as folder:

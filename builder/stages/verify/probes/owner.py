@@ -21,7 +21,7 @@ def owner(site: str, pattern: str) -> list[str] | None:
 
 
 def main(paths: list[str], modules: list[str], near: list[str]) -> list[str] | None:
-    """The name and version of the first that is not Ray's. Modules are sought beside the files of `near`."""
+    """The name and version of the first owner other than Ray. Modules are looked up next to `near`."""
     sought = [
         (found[1], "({},|{}/$)".format(re.escape(found[2]), re.escape(found[2].split("/")[0])))
         for found in map(SITE.match, paths)

@@ -23,7 +23,7 @@ def suspect(error: BaseException) -> str | None:
         return None
     last = traceback.extract_tb(error.__traceback__)[-1]
     if "/ray/" in last.filename and (last.line or "").startswith("raise"):
-        return None  # Ray meant to say this.
+        return None  # Ray raised this on purpose.
     for value in [getattr(error, "obj", None), *frames[-1].f_locals.values()]:
         kind = value if isinstance(value, type) else type(value)
         file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""

@@ -1,4 +1,4 @@
-"""Send a Serve config to the dashboard, as KubeRay does, and wait until no application is on its way."""
+"""Send a Serve config to the dashboard, as KubeRay does, and wait until its applications run or one fails."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def call(url: str, method: str, body: Any = None) -> bytes:
     except urllib.error.HTTPError as error:
         if error.code != 401:
             raise
-    # Only when asked for: with authentication off, Ray refuses a request that has a token.
+    # Send the token only after a 401: with authentication off, Ray refuses a request that has one.
     request.add_header("Authorization", "Bearer " + os.environ["RAY_AUTH_TOKEN"])
     return bytes(direct.open(request).read())
 

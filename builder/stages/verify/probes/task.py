@@ -27,7 +27,7 @@ def main(
     variables: Sequence[str] = (),
     imports: Sequence[str] = (),
 ) -> Any:
-    """`on` is the address of the node to run on."""
+    """Run the task, on the node with the address `on` if that is given."""
     ray.init(address="auto")
     options: dict[str, Any] = {"runtime_env": runtime_env} if runtime_env else {}
     if on:
