@@ -36,7 +36,7 @@ class ImagebuildError(Exception):
 
 
 class RefusedError(ImagebuildError):
-    """The answer is no: a stale lock, a conflict, a wrong hash."""
+    """The input is valid, but the result is negative: a stale lock, a conflict or a wrong hash."""
 
     exit_code = 1
 
@@ -54,7 +54,7 @@ class SurroundingsError(ImagebuildError):
 
 
 def nearest(word: str, known: Iterable[str]) -> str:
-    """A remedy for a name that is not among the known ones."""
+    """Suggest the closest known name, or list them all."""
     choices = sorted(known)
     if close := difflib.get_close_matches(word, choices, n=1):
         return f"Did you mean {close[0]}?"

@@ -190,7 +190,7 @@ def cache_prune(project: Project, *, everything: bool = False) -> PruneReport:
 
 
 def doctor(project: Project) -> list[Diagnosis]:
-    """Try everything that imagebuild needs from this machine."""
+    """Test everything that imagebuild needs from this machine."""
     from builder.stages.doctor import diagnose
 
     return diagnose(project)

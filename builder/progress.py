@@ -1,4 +1,4 @@
-"""How long work reports on itself.
+"""Logging and progress reporting.
 
 Messages go to `log`: info for what the user should read, debug for `-v`. Progress goes to the display
 that the CLI installs, so the Python API is silent by default.
@@ -41,7 +41,7 @@ display = Display()
 
 @contextmanager
 def track(title: str, total_bytes: int | None = None) -> Iterator[Progress]:
-    """Report on one piece of long work. Several threads may do so at once."""
+    """Show the progress of one long task. Several threads may each track a task at once."""
     current = Progress(title, total_bytes)
     display.started(current)
     failed = True

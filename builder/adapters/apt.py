@@ -1,4 +1,4 @@
-"""Real apt, in a private folder on a Debian host, or else in a container."""
+"""Runs apt in a private folder on a Debian host, or in a container on any other host."""
 
 import hashlib
 import re
@@ -42,18 +42,18 @@ pkgCacheGen::ForceEssential ",";
 """
 _FOLDERS = ("lists/partial", "archives/partial", "apt.conf.d", "preferences.d", "sources.list.d")
 
-# Of the machine's apt settings, only those about reaching its mirror are taken over.
-_CARRIED = re.compile(r"^Acquire::(?:https?::Proxy\S*|Check-Valid-Until|Check-Date) .*\n", re.I | re.M)
+# Inherit only the machine's apt settings that are needed to reach its mirror.
+_INHERITED = re.compile(r"^Acquire::(?:https?::Proxy\S*|Check-Valid-Until|Check-Date) .*\n", re.I | re.M)
 _DOWNLOAD = re.compile(r"^'(\S+)' ([^_\s]+)_([^_\s]+)_\S+ (\d+) SHA256:(\w+)$", re.M)
 
 
 class UnsolvableError(Exception):
-    """Carries apt's own explanation."""
+    """apt cannot install the packages. The message is apt's own explanation."""
 
 
 @dataclass(frozen=True)
-class _Place:
-    """Where apt runs."""
+class _Runner:
+    """Writes files and runs commands where apt is: on the host or in a container."""
 
     folder: str
     write: Callable[[Mapping[str, bytes]], None]
@@ -62,7 +62,7 @@ class _Place:
 
 @dataclass(frozen=True)
 class System:
-    """What apt solves for."""
+    """The system that apt resolves packages for."""
 
     release: str
     platform: Platform
@@ -70,23 +70,21 @@ class System:
     """The main archive's address and then the security archive's, by source name."""
     components: str = "main"
     keyring: bytes | None = None
-    """In place of Debian's."""
+    """The archive keyring, if it is not Debian's."""
     status: str = ""
     """dpkg's record of what is installed."""
 
 
 class Apt:
-    def __init__(self, place: _Place, archives: Mapping[str, str]) -> None:
-        self._place, self._archives = place, archives
+    def __init__(self, runner: _Runner, archives: Mapping[str, str]) -> None:
+        self._runner, self._archives = runner, archives
 
     def closure(self, packages: Iterable[str]) -> list[LockedFile]:
-        """Every file that the system needs in order to have these packages."""
+        """Return every file that must be installed for the system to have these packages."""
         done = self._run("apt-get", "install", "--print-uris", "--no-remove", "--yes", "-q", "--", *packages)
         if done.code:
-            said = f"{done.stdout}\n{done.stderr}"
-            raise UnsolvableError(
-                said.rpartition("unmet dependencies:\n")[2].rpartition("tree...\n")[2].rstrip()
-            )
+            output = f"{done.stdout}\n{done.stderr}".rpartition("unmet dependencies:\n")[2]
+            raise UnsolvableError(output.rpartition("tree...\n")[2].rstrip())
         return [self._locked(*fields) for fields in _DOWNLOAD.findall(done.stdout)]
 
     def source_packages(self, versions: Mapping[str, str]) -> dict[str, str]:
@@ -102,10 +100,10 @@ class Apt:
         stanzas = [
             f"Package: {name}\nPin: version {version}\nPin-Priority: 990\n" for name, version in versions
         ]
-        self._place.write({"preferences": "\n".join(stanzas).encode()})
+        self._runner.write({"preferences": "\n".join(stanzas).encode()})
 
     def update(self) -> None:
-        # Left to itself, `update` throws away the parsed lists even when they did not change.
+        # Without this option, `update` discards the parsed lists even when they did not change.
         done = self._run("apt-get", "update", "--quiet=2", "--option=pkgCacheFile::Generate=false")
         if not done.code:
             return
@@ -117,7 +115,7 @@ class Apt:
         raise SurroundingsError(f"apt cannot get the package lists:\n{done.tail(4)}", remedy)
 
     def _run(self, *command: str) -> process.Finished:
-        return self._place.run(["env", f"APT_CONFIG={self._place.folder}/private.conf", *command])
+        return self._runner.run(["env", f"APT_CONFIG={self._runner.folder}/private.conf", *command])
 
     def _locked(self, url: str, name: str, version: str, size: str, sha256: str) -> LockedFile:
         root, _, path = unquote(url).rpartition("/pool/")
@@ -134,32 +132,32 @@ class Apt:
 
 @contextmanager
 def private_apt(cache: Cache, system: System) -> Iterator[Apt]:
-    """An apt with today's package lists, whose signatures it has verified."""
+    """Yield an apt with up-to-date package lists, whose signatures it has verified."""
     archives, release, arch = system.archives, system.release, system.platform.arch
     main, security = map(without_login, archives.values())
     suites = [f"{main} {release}", f"{main} {release}-updates", f"{security} {release}-security"]
     name = f"{release}-{arch}-{hashlib.sha256(repr(suites).encode()).hexdigest()[:12]}"
-    with _on_host(cache, name) if debian.host_is_debian() else _in_container() as place:
-        carried = "".join(_CARRIED.findall(place.run(["apt-config", "dump"]).stdout))
+    with _on_host(cache, name) if debian.host_is_debian() else _in_container() as runner:
+        inherited = "".join(_INHERITED.findall(runner.run(["apt-config", "dump"]).stdout))
         bundle = Path(ca_bundle())
-        keyring = f"{place.folder}/keyring.gpg" if system.keyring else debian.KEYRING
+        keyring = f"{runner.folder}/keyring.gpg" if system.keyring else debian.KEYRING
         texts = {
-            "private.conf": _CONFIG.format(folder=place.folder, arch=arch) + carried,
+            "private.conf": _CONFIG.format(folder=runner.folder, arch=arch) + inherited,
             "auth.conf": "".join(map(_login_line, archives.values())),
             "ca.pem": bundle.read_text(errors="replace") if bundle.is_file() else "",
             "sources.list": "".join(f"deb [signed-by={keyring}] {s} {system.components}\n" for s in suites),
             "preferences": "",
             "status": system.status,
         }
-        place.write({name: text.encode() for name, text in texts.items()})
-        place.write({"keyring.gpg": system.keyring or b""})
-        apt = Apt(place, archives)
+        runner.write({name: text.encode() for name, text in texts.items()})
+        runner.write({"keyring.gpg": system.keyring or b""})
+        apt = Apt(runner, archives)
         apt.update()
         yield apt
 
 
 @contextmanager
-def _on_host(cache: Cache, name: str) -> Iterator[_Place]:
+def _on_host(cache: Cache, name: str) -> Iterator[_Runner]:
     folder = cache.folder(f"apt/{name}")
 
     def write(files: Mapping[str, bytes]) -> None:
@@ -171,14 +169,14 @@ def _on_host(cache: Cache, name: str) -> Iterator[_Place]:
         for each in _FOLDERS:
             (folder / each).mkdir(parents=True, exist_ok=True)
         try:
-            yield _Place(str(folder), write, lambda command: process.run(command, env=tool_environment()))
+            yield _Runner(str(folder), write, lambda command: process.run(command, env=tool_environment()))
         finally:
             for may_hold_a_login in ("auth.conf", "private.conf"):
                 (folder / may_hold_a_login).unlink(missing_ok=True)
 
 
 @contextmanager
-def _in_container() -> Iterator[_Place]:
+def _in_container() -> Iterator[_Runner]:
     folder = "/var/tmp/imagebuild"
     env = {name: value for name, value in tool_environment().items() if name.endswith("_proxy")}
     with debian.official_container() as container:
@@ -187,11 +185,10 @@ def _in_container() -> Iterator[_Place]:
             container.upload(folder, tar_stream(Entry(name, Inline(data)) for name, data in files.items()))
 
         container.run(["mkdir", "-p", *(f"{folder}/{each}" for each in _FOLDERS)])
-        yield _Place(folder, write, lambda command: container.run(command, env=env | {"LC_ALL": "C.UTF-8"}))
+        yield _Runner(folder, write, lambda command: container.run(command, env=env | {"LC_ALL": "C.UTF-8"}))
 
 
 def _login_line(url: str) -> str:
-    login = login_for(url)
-    return (
-        f"machine {without_login(url)} login {login.user} password {login.password or ''}\n" if login else ""
-    )
+    if not (login := login_for(url)):
+        return ""
+    return f"machine {without_login(url)} login {login.user} password {login.password or ''}\n"

@@ -1,4 +1,4 @@
-"""Files as entries, and tar streams whose bytes depend on the entries alone."""
+"""Reads tar files, and writes reproducible tar streams whose bytes depend only on their entries."""
 
 import gzip
 import hashlib
@@ -68,7 +68,7 @@ def sha256_of(content: Content) -> str:
 @dataclass(frozen=True, slots=True)
 class Entry:
     path: str
-    """Below the root, with no slash at either end."""
+    """Relative to the root, with no slash at either end."""
     content: Content = Inline(b"")
     mode: int = 0o644
     type: bytes = tarfile.REGTYPE
@@ -88,13 +88,13 @@ def symlink(path: str, target: str, uid: int = 0, gid: int = 0) -> Entry:
 
 
 def parents(path: str) -> Iterator[str]:
-    """Nearest first."""
+    """Yield the path's parent folders, nearest first."""
     while path := path.rpartition("/")[0]:
         yield path
 
 
 def arranged(entries: Iterable[Entry]) -> Iterator[Entry]:
-    """Sorted, with every parent folder. Identical files become hard links, and the last at a path wins."""
+    """Sort entries, add missing parents and hard-link identical files. The last entry at a path wins."""
     by_path = {entry.path: entry for entry in entries}
     for path in list(by_path):
         for parent in parents(path):
@@ -124,7 +124,7 @@ def tar_parts(entries: Iterable[Entry]) -> Iterator[Content]:
 
 
 def tar_stream(entries: Iterable[Entry]) -> Iterator[bytes]:
-    """In large pieces, none of them empty: an empty one would end a chunked upload."""
+    """Yield a tar file in large chunks. None is empty, because that would end a chunked upload."""
     pending = bytearray()
     for chunk in (chunk for part in tar_parts(entries) for chunk in part.chunks()):
         pending += chunk
@@ -136,7 +136,7 @@ def tar_stream(entries: Iterable[Entry]) -> Iterator[bytes]:
 
 
 def compression_of(path: Path) -> str:
-    """ "gzip", "zstd", or empty for neither."""
+    """Return "gzip" or "zstd", or an empty string for any other file."""
     with path.open("rb") as file:
         start = file.read(4)
     return "gzip" if start.startswith(b"\x1f\x8b") else "zstd" if start == b"\x28\xb5\x2f\xfd" else ""
@@ -144,7 +144,7 @@ def compression_of(path: Path) -> str:
 
 @contextmanager
 def decompressed(path: Path) -> Iterator[IO[bytes]]:
-    """A layer's tar stream."""
+    """Open a layer as an uncompressed tar stream."""
     compression = compression_of(path)
     with path.open("rb") as file:
         if compression == "zstd":
@@ -156,7 +156,7 @@ def decompressed(path: Path) -> Iterator[IO[bytes]]:
 
 
 def read_tar(path: Path, what: str) -> list[Entry]:
-    """The entries of an uncompressed tar file, which must outlive them. Hard links share an identity."""
+    """List an uncompressed tar file, which the entries read from later. Hard links share an identity."""
     entries: dict[str, Entry] = {}
     with tarfile.open(path, "r:", encoding="utf-8") as tar:
         for member in tar:

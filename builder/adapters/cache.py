@@ -1,4 +1,4 @@
-"""The cache on disk. All of it can be made again, and several processes may share it."""
+"""The cache on disk. Everything in it can be recreated, and several processes may share it."""
 
 import fcntl
 import hashlib
@@ -31,7 +31,7 @@ class Store:
         return self.folder / sha256.removeprefix("sha256:")
 
     def has(self, sha256: str) -> bool:
-        """Whether the file is there and whole. A damaged one is removed."""
+        """Whether the file is present and intact. A damaged file is removed."""
         path = self.path(sha256)
         try:
             return path.stat().st_mtime == _stamp(path) or self.verify(sha256)
@@ -39,7 +39,7 @@ class Store:
             return False
 
     def verify(self, sha256: str) -> bool:
-        """Like `has`, but reads the file whatever its time says."""
+        """Like `has`, but hashes the file regardless of its modification time."""
         path = self.path(sha256)
         with suppress(FileNotFoundError):
             if file_sha256(path) == path.name:
@@ -59,7 +59,7 @@ class Store:
         return path
 
     def link(self, stored: Path) -> None:
-        """Also hold a file of another store."""
+        """Hard-link a file from another store into this one."""
         if not self.has(stored.name):
             self.folder.mkdir(parents=True, exist_ok=True)
             with suppress(FileExistsError):
@@ -67,7 +67,7 @@ class Store:
 
 
 def _stamp(path: Path) -> int:
-    # A second between 2001 and 2018, even because some file systems count in twos.
+    # A time between 2001 and 2018. It is even, because some file systems have a 2-second resolution.
     return 1_000_000_000 + 2 * int(path.name[:7], 16)
 
 
@@ -77,16 +77,16 @@ class Cache:
         self.files = Store(root / "files")
         """Locked downloads."""
         self.blobs = Store(root / "blobs")
-        """What builds made: layers, bytecode and wheels."""
+        """Build outputs: layers, bytecode and wheels."""
 
     def folder(self, name: str) -> Path:
-        """A folder of a tool's own, such as a solver's index cache."""
+        """Return a folder in the cache, such as a solver's index cache, creating it if needed."""
         path = self.root / name
         path.mkdir(parents=True, exist_ok=True)
         return path
 
     def read_record(self, kind: str, key: str) -> Any:
-        """A small JSON value; None if it is absent or damaged."""
+        """Read a small JSON value. Returns None if it is missing or damaged."""
         try:
             checksum, _, body = (self.root / "records" / kind / key).read_bytes().partition(b"\n")
         except FileNotFoundError:
@@ -102,7 +102,7 @@ class Cache:
         return _locked(self.folder("locks") / name, fcntl.LOCK_EX)
 
     def in_use(self) -> AbstractContextManager[None]:
-        """Held by any number of builds, to keep `alone` waiting."""
+        """A shared lock that builds hold. `alone` waits until all of them release it."""
         return _locked(self.folder("locks") / "cache", fcntl.LOCK_SH)
 
     def alone(self) -> AbstractContextManager[None]:
@@ -110,7 +110,7 @@ class Cache:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """A temporary folder on the cache's disk. Those of killed processes are swept first."""
+        """Yield a temporary folder on the cache's disk, after removing those that killed processes left."""
         for left in self.abandoned():
             shutil.rmtree(left, ignore_errors=True)
         with ExitStack() as cleanup:

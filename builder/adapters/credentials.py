@@ -14,7 +14,7 @@ from builder.model.sources import without_login
 from builder.progress import log
 
 _from_keyring: dict[str, "SourceLogin | None"] = {}
-_asking_keyring = Lock()
+_keyring_lock = Lock()
 _expansions: dict[str, str] = {}
 
 
@@ -23,7 +23,7 @@ class SourceLogin:
     user: str = field(repr=False)
     password: str | None = field(repr=False)
     place: str
-    """Where it was found."""
+    """Where the login was found, for error messages."""
 
     def sign(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         request.headers["Authorization"] = self.header
@@ -35,18 +35,18 @@ class SourceLogin:
 
 
 def basic_header(user: str, password: str) -> str:
-    """In UTF-8, where requests and urllib3 would use Latin-1."""
+    """Build a Basic auth header in UTF-8. requests and urllib3 would use Latin-1."""
     return "Basic " + b64encode(f"{user}:{password}".encode()).decode()
 
 
 def variable_for(url: str) -> str:
-    """A dot becomes one underscore and a hyphen two, so that a look-alike gets no login."""
+    """Name the host's login variable. A dot becomes _ and a hyphen __, so that similar hosts differ."""
     host = (urlsplit(url).hostname or "").upper()
     return "IMAGEBUILD_LOGIN_" + re.sub(r"[^A-Z0-9.]", "__", host).replace(".", "_")
 
 
 def login_for(url: str) -> SourceLogin | None:
-    """From the address, the environment or .netrc; or from keyring, once `ask_keyring` has found one."""
+    """Find a login in the URL, the environment or .netrc, or one that `ask_keyring` found earlier."""
     try:
         parts = urlsplit(url)
     except ValueError:
@@ -65,16 +65,16 @@ def login_for(url: str) -> SourceLogin | None:
 
 
 def ask_keyring(url: str) -> SourceLogin | None:
-    """Only for a host that has refused a request with no password: keyring is slow, and may prompt."""
+    """Look up a login in keyring. Call this only after a 401, because keyring is slow and may prompt."""
     known, service = login_for(url), _service(url)
-    with _asking_keyring:
+    with _keyring_lock:
         if service not in _from_keyring:
             _from_keyring[service] = _look_in_keyring(url, known.user if known else None)
         return _from_keyring[service]
 
 
 def with_login(url: str) -> str:
-    """For a program that takes a login only as part of an address."""
+    """Put the login into the URL, for a program that accepts it in no other way."""
     if not (login := login_for(url)):
         return url
     secret = ":".join(quote(part, safe="") for part in (login.user, login.password) if part is not None)
@@ -82,7 +82,7 @@ def with_login(url: str) -> str:
 
 
 def expanded(address: str, origin: Origin) -> str:
-    """With each `${NAME}` replaced from the environment, as pip does in a requirements file."""
+    """Replace each `${NAME}` from the environment, as pip does in a requirements file."""
 
     def value(found: re.Match[str]) -> str:
         if not os.environ.get(found[1]):
@@ -94,7 +94,7 @@ def expanded(address: str, origin: Origin) -> str:
 
 
 def unexpanded(address: str) -> str:
-    """For messages: some indexes take their token as part of the path."""
+    """Undo `expanded` for a message, because some indexes have a token in their path."""
     for variable, value in list(_expansions.items()):
         address = address.replace(value, variable)
     return address

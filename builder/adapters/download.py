@@ -30,7 +30,7 @@ Get = Callable[[Mapping[str, str]], requests.Response]
 class Remote:
     url: str
     request: Get | None = None
-    """For a registry, which has its own way to log in."""
+    """Replaces the plain GET for a registry, which has its own authentication."""
 
     def get(self, headers: Mapping[str, str]) -> requests.Response:
         if self.request:
@@ -51,7 +51,7 @@ class Download:
     sha256: str
     size: int
     locate: Callable[[], Remote | None]
-    """Asked only when the download starts, since it may take a request. None if the file is not listed."""
+    """Finds the file, or returns None if it is not listed. Called late, because it may send a request."""
 
 
 class _GoneError(Exception):
@@ -63,7 +63,7 @@ class StoppedError(Exception):
 
 
 class Transfers:
-    """Several transfers under one progress step. The first failure stops the rest."""
+    """Parallel transfers that share one progress bar. The first failure stops the rest."""
 
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
@@ -75,12 +75,11 @@ class Transfers:
         self._progress.advance(size)
 
     def run(self, transfer: Callable[[T], int], items: Iterable[T]) -> int:
-        """The sum of the bytes that each transfer says it moved."""
+        """Transfer the items in parallel, and return the total number of bytes moved."""
         pool = ThreadPoolExecutor(CONNECTIONS)
         try:
-            return sum(
-                done.result() for done in as_completed([pool.submit(transfer, each) for each in items])
-            )
+            futures = [pool.submit(transfer, each) for each in items]
+            return sum(future.result() for future in as_completed(futures))
         except BaseException:
             self._stopped.set()
             raise
@@ -101,15 +100,15 @@ def _partial_path(cache: Cache, sha256: str) -> Path:
 
 
 def download_all(
-    cache: Cache, store: Store, title: str, downloads: Sequence[Download], if_wrong: str
+    cache: Cache, store: Store, title: str, downloads: Sequence[Download], hash_remedy: str
 ) -> tuple[int, list[Download]]:
-    """Returns the bytes received, and the files that are gone. `if_wrong` is the remedy for a wrong hash."""
+    """Return the bytes received and the files that are gone. `hash_remedy` is shown for a wrong hash."""
     gone: list[Download] = []
 
     def transfer(file: Download) -> int:
         with suppress(_GoneError), http.naming(file.source):
             if remote := file.locate():
-                return _download(cache, store, file, remote, transfers, if_wrong)
+                return _download(cache, store, file, remote, transfers, hash_remedy)
         gone.append(file)
         return 0
 
@@ -122,19 +121,19 @@ def download_all(
 
 
 def _download(
-    cache: Cache, store: Store, file: Download, remote: Remote, transfers: Transfers, if_wrong: str
+    cache: Cache, store: Store, file: Download, remote: Remote, transfers: Transfers, hash_remedy: str
 ) -> int:
     path = _partial_path(cache, file.sha256)
     with cache.exclusive(f"download-{path.name}"):
         if store.has(file.sha256):  # Another process was quicker.
             transfers.advance(file.size)
             return 0
-        with path.open("a+b") as begun:
-            partial = _Partial(begun, file.size, transfers)
+        with path.open("a+b") as stream:
+            partial = _Partial(stream, file.size, transfers)
             try:
                 partial.complete(remote)
                 if partial.hash.hexdigest() != path.name and partial.resumed:
-                    # The fault may lie in the part that was there already.
+                    # The bytes from the earlier attempt may be corrupt, so start over once.
                     partial.clear()
                     partial.complete(remote)
             finally:
@@ -145,7 +144,7 @@ def _download(
             served = f"a file with SHA-256 {partial.hash.hexdigest()}"
             served = f"more than the {file.size} bytes expected" if partial.length > file.size else served
             cause = f"{file.name} has the wrong hash: it should be {path.name},"
-            raise RefusedError(f"{cause}\nbut {file.source} served {served}", if_wrong)
+            raise RefusedError(f"{cause}\nbut {file.source} served {served}", hash_remedy)
         store.adopt(path, file.sha256)
     return partial.received
 
@@ -162,7 +161,7 @@ def download_unknown(cache: Cache, url: str, source: str, progress: Progress) ->
 
 
 class _Partial:
-    """The start of a file, and the hash of it so far."""
+    """A partly downloaded file and its running hash."""
 
     def __init__(self, file: BinaryIO, size: int, transfers: Transfers) -> None:
         self._file, self._size, self._transfers = file, size, transfers
@@ -178,15 +177,13 @@ class _Partial:
         self.hash, self.length, self.resumed = hashlib.sha256(), 0, False
 
     def complete(self, remote: Remote) -> None:
-        http.retrying(remote.url, lambda: self._attempt(remote.get), headway=lambda: self.length)
+        http.retrying(remote.url, lambda: self._attempt(remote.get), progress=lambda: self.length)
 
     def _attempt(self, get: Get) -> None:
         if self.length >= self._size:
             return
-        headers = {"Accept-Encoding": "identity"} | (
-            {"Range": f"bytes={self.length}-"} if self.length else {}
-        )
-        with get(headers) as response:
+        resume = {"Range": f"bytes={self.length}-"} if self.length else {}
+        with get({"Accept-Encoding": "identity"} | resume) as response:
             if response.status_code in (404, 410):
                 raise _GoneError
             if response.status_code == 416:
@@ -196,7 +193,7 @@ class _Partial:
             self.resumed = response.status_code == 206
             if not self.resumed:
                 self.clear()
-            # Not decoded: some servers label a .tar.gz as gzip-encoded. `read1` keeps what came before a cut.
+            # Read raw, as some servers label a .tar.gz gzip-encoded. `read1` loses no data on a disconnect.
             while self.length <= self._size and (chunk := response.raw.read1(_CHUNK_BYTES, False)):
                 self._file.write(chunk)
                 self.received += len(chunk)

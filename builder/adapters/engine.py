@@ -1,4 +1,4 @@
-"""The container engine, Docker or Podman, through its socket alone."""
+"""A client for Docker or Podman that uses only the engine's socket."""
 
 import secrets
 import struct
@@ -18,7 +18,7 @@ from builder.adapters.process import Finished, redact
 from builder.errors import SurroundingsError
 from builder.model.platform import Platform
 
-# On every container, network and helper image that imagebuild makes.
+# This label is on every container, network and helper image that imagebuild creates.
 OWNER_LABEL = "dev.imagebuild.temporary"
 
 
@@ -93,13 +93,11 @@ class Engine:
             self.api = docker.from_env(timeout=3600, max_pool_size=32).api
             about = self.api.version()
         except (DockerException, requests.RequestException) as error:
-            denied = "Permission denied" in str(error)
-            raise SurroundingsError(
-                "the Docker daemon's socket denies access" if denied else "no Docker daemon answers",
-                "Join the docker group, or use a rootless engine."
-                if denied
-                else "Start Docker or Podman, or point DOCKER_HOST at one that is running.",
-            ) from None
+            if "Permission denied" in str(error):
+                remedy = "Join the docker group, or use a rootless engine."
+                raise SurroundingsError("the Docker daemon's socket denies access", remedy) from None
+            remedy = "Start Docker or Podman, or point DOCKER_HOST at one that is running."
+            raise SurroundingsError("no Docker daemon answers", remedy) from None
         self.version: str = about["Version"]
         self.platform = Platform.of_machine(about["Arch"])
         self._api_version = tuple(map(int, about["ApiVersion"].split(".")))
@@ -120,12 +118,12 @@ class Engine:
     def load(self, archive: Iterable[bytes]) -> None:
         with engine_errors("load an image"):
             for event in self.api.load_image(archive, quiet=True):
-                # A failure comes inside the stream, under a status of 200.
+                # The engine reports a failure inside the stream, with HTTP status 200.
                 if "error" in event:
                     raise DockerException(event["error"])
 
     def remove_image(self, image: str) -> None:
-        """An image that is gone, or that a container uses, is left alone."""
+        """Remove an image, unless it is already gone or a container uses it."""
         with suppress(DockerException, requests.RequestException):
             self.api.remove_image(image)
 
@@ -141,7 +139,7 @@ class Engine:
         **options: Any,
     ) -> Iterator[Container]:
         """A running container that is removed afterwards. Options are those of the SDK."""
-        # Named first, so that an interrupt during creation still finds it.
+        # Choose the name first, so that clean-up finds the container if creation is interrupted.
         name = unique_name("container")
         try:
             with engine_errors(f"start a container of {image}"):
@@ -160,7 +158,7 @@ class Engine:
             self.remove_container(name)
 
     def remove_container(self, name: str) -> None:
-        # Podman's forced removal would first wait ten seconds.
+        # Kill it first, because Podman's forced removal waits ten seconds.
         with suppress(DockerException, requests.RequestException):
             self.api.kill(name)
         with suppress(DockerException, requests.RequestException):
@@ -173,17 +171,17 @@ class Engine:
         return {container["Id"]: container["Labels"][OWNER_LABEL] for container in listed}
 
     @cached_property
-    def _about(self) -> dict[str, Any]:
+    def _info(self) -> dict[str, Any]:
         with engine_errors("describe itself"):
             return dict(self.api.info())
 
     def storage_folder(self) -> str:
-        return str(self._about.get("DockerRootDir", ""))
+        return str(self._info.get("DockerRootDir", ""))
 
     @property
     def takes_oci_archives(self) -> bool:
-        """Docker's containerd store, from the release that can tell whether an image came whole."""
-        status = self._about.get("DriverStatus") or ()
+        """Whether Docker uses the containerd store, and is new enough to report an image's missing blobs."""
+        status = self._info.get("DriverStatus") or ()
         return ["driver-type", "io.containerd.snapshotter.v1"] in status and self._api_version >= (1, 48)
 
     def has_blobs_of(self, image: str) -> bool:
@@ -193,10 +191,9 @@ class Engine:
         return bool(manifests) and all(manifest["Available"] for manifest in manifests)
 
     def can_run(self, platform: Platform) -> bool:
-        return platform is self.platform or self._emulates(platform)
-
-    def _emulates(self, platform: Platform) -> bool:
-        """No API tells, so try the smallest possible program."""
+        """No API reports emulation, so a foreign platform is tested by running a tiny program."""
+        if platform is self.platform:
+            return True
         image = unique_name("probe")
         with engine_errors("import an image"):
             self.api.import_image_from_data(_exit_program(platform), repository=image)

@@ -1,4 +1,4 @@
-"""Reading what users wrote, and writing so that an interruption loses nothing."""
+"""Reads users' text files, and writes files atomically."""
 
 import hashlib
 import os
@@ -54,7 +54,7 @@ def file_sha256(path: Path) -> str:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes `path`'s place only once it is whole."""
+    """Yield a temporary file that replaces `path` once it is completely written."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:

@@ -1,7 +1,7 @@
-"""An index on loopback that shows a resolver the files we choose, while it runs.
+"""A temporary pip index on loopback that controls which files a resolver sees.
 
-Neither resolver can tie a pattern of names to one index, or exempt an index from a cut-off. Behind the
-gateway they need not, and they see no login: a file that needs one is relayed.
+Neither uv nor pip-tools can tie a name pattern to one index, or exempt an index from a cut-off, so the
+gateway does both. It also relays files that need a login, so that the resolver never sees credentials.
 """
 
 import json
@@ -23,14 +23,14 @@ Pages = Callable[[str], Sequence[IndexFile] | None]
 """The files to offer for a name; None sends the resolver on to its next index."""
 
 HOST = "127.0.0.1"
-# What is offered has passed the cut-off already, and uv would drop a file that has no time.
+# uv drops a file with no upload time. Offered files have passed the cut-off, so give them an early one.
 _LONG_AGO = "1990-01-01T00:00:00Z"
 _RELAYED = ("Content-Length", "Content-Range", "Accept-Ranges")
 
 
 @contextmanager
 def gateway(pages: Pages) -> Iterator[str]:
-    """Gives its address. A source's failure is raised at the end, whatever the resolver made of it."""
+    """Serve the index and yield its URL. A source's error is raised on exit, even if the resolver hid it."""
     with _Server(pages) as server:
         Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
@@ -84,7 +84,7 @@ class _Handler(BaseHTTPRequestHandler):
             else:
                 self.send_error(404)
         except (ConnectionError, urllib3.exceptions.HTTPError):
-            # A resolver hangs up once it has a wheel's metadata, and itself retries a relay that was cut.
+            # A resolver disconnects once it has a wheel's metadata, and retries a broken relay itself.
             pass
         except Exception as error:
             self.server.failures.append(error)

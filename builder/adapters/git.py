@@ -1,4 +1,4 @@
-"""A commit of a git repository, as an sdist whose bytes depend on that commit alone."""
+"""Packs a git commit into an sdist whose bytes depend only on that commit."""
 
 import os
 import shutil
@@ -16,11 +16,10 @@ from builder.adapters import http
 from builder.adapters.credentials import login_for, variable_for
 from builder.adapters.process import Finished, run
 from builder.errors import InputError, Origin, SurroundingsError
+from builder.model.layout import EPOCH
 from builder.model.sources import without_login
 
-# The earliest time that a wheel can hold.
-_TIME = 315532800
-_SAME_FILES_EVERYWHERE = {
+_REPRODUCIBLE_CONFIG = {
     "core.autocrlf": "false",
     "core.eol": "lf",
     "core.symlinks": "true",
@@ -31,7 +30,7 @@ _HELPER = '!f() { printf "username=%s\\npassword=%s\\n" "$IMAGEBUILD_USER" "$IMA
 
 
 def check_out(url: str, ref: str, folder: Path, origin: Origin) -> str | None:
-    """With tags, from which many projects take their version. Returns the commit, if there is one."""
+    """Check out `ref` and return its commit, or None. Tags are cloned too, as versions often use them."""
     if not shutil.which("git"):
         raise SurroundingsError("a git requirement needs git, which is not installed", "Install it.", origin)
     env = _environment(url)
@@ -45,9 +44,8 @@ def check_out(url: str, ref: str, folder: Path, origin: Origin) -> str | None:
             raise SurroundingsError(f"git cannot read {http.shown_url(url)}:\n{done.tail(4)}", remedy, origin)
 
     def commit_of(name: str) -> str:
-        return git(
-            "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}"
-        ).stdout.strip()
+        done = git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
+        return done.stdout.strip()
 
     expect(git("clone", "--quiet", "--no-checkout", "--", without_login(url) if _is_http(url) else url, "."))
     commit = commit_of(f"refs/remotes/origin/{ref or 'HEAD'}") or commit_of(ref or "HEAD")
@@ -63,7 +61,7 @@ def check_out(url: str, ref: str, folder: Path, origin: Origin) -> str | None:
 def write_sdist(
     checkout: Path, subdirectory: str, name: str, version: str, path: Path, origin: Origin
 ) -> None:
-    """PKG-INFO carries the version, since the archive has no history to take it from."""
+    """Write the sdist, with the version in PKG-INFO because the archive has no git history."""
     root, top = (checkout / subdirectory).resolve(), f"{name.replace('-', '_')}-{version}"
     if not (root.is_dir() and root.is_relative_to(checkout.resolve())):
         raise InputError(f"the repository has no folder {subdirectory}", "Correct subdirectory.", origin)
@@ -80,16 +78,13 @@ def write_sdist(
 
 def _add(tar: tarfile.TarFile, file: Path, name: str, root: Path, checkout: Path) -> None:
     target = Path(os.path.realpath(file))
+    in_work_tree = target.is_relative_to(checkout) and ".git" not in target.relative_to(checkout).parts
     if file.is_symlink() and target.is_relative_to(root):
         link = _member(name, 0)
         link.type, link.linkname = tarfile.SYMTYPE, os.readlink(file)
         tar.addfile(link)
-    # A link out of the subdirectory, as to a shared licence, is followed; one out of the repository is not.
-    elif (
-        target.is_relative_to(checkout)
-        and target.is_file()
-        and ".git" not in target.relative_to(checkout).parts
-    ):
+    # Follow a link that leaves the subdirectory, such as to a shared licence, but not the repository.
+    elif in_work_tree and target.is_file():
         with target.open("rb") as content:
             tar.addfile(_member(name, target.stat().st_size, bool(target.stat().st_mode & 0o100)), content)
 
@@ -102,12 +97,12 @@ def _files(folder: Path) -> Iterator[Path]:
 
 def _member(name: str, size: int, executable: bool = False) -> tarfile.TarInfo:
     member = tarfile.TarInfo(name)
-    member.size, member.mtime, member.mode = size, _TIME, 0o755 if executable else 0o644
+    member.size, member.mtime, member.mode = size, EPOCH, 0o755 if executable else 0o644
     return member
 
 
 def _store_as_gzip(plain: BinaryIO, packed: BinaryIO) -> None:
-    """Uncompressed, because a compressor's bytes change with its version, and these are in the lock."""
+    """Write gzip without compressing. The lock has the hash, and zlib's output varies by version."""
     packed.write(b"\x1f\x8b\x08\0\0\0\0\0\0\xff")
     crc = 0
     while block := plain.read(0xFFFF):
@@ -121,11 +116,11 @@ def _is_http(url: str) -> bool:
 
 
 def _environment(url: str) -> dict[str, str]:
-    """The user's own, for ssh keys and credential helpers; less what points git at another repository."""
-    others = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
-    env = {name: value for name, value in os.environ.items() if name not in others}
+    """Keep the user's environment for ssh keys and helpers, except variables that select a repository."""
+    repository_variables = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+    env = {name: value for name, value in os.environ.items() if name not in repository_variables}
     env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_LFS_SKIP_SMUDGE": "1", "GIT_SSL_CAINFO": http.ca_bundle()}
-    config = dict(_SAME_FILES_EVERYWHERE)
+    config = dict(_REPRODUCIBLE_CONFIG)
     if _is_http(url) and (login := login_for(url)):
         host = urlsplit(without_login(url))
         config[f"credential.{host.scheme}://{host.netloc}.helper"] = _HELPER

@@ -1,4 +1,4 @@
-"""HTTP with this machine's CA, proxy and .netrc settings, retried while there is hope."""
+"""HTTP requests that use this machine's CA, proxy and .netrc settings, and retry transient failures."""
 
 import errno
 import os
@@ -25,12 +25,13 @@ T = TypeVar("T")
 ATTEMPTS = 6
 FIRST_PAUSE_SECONDS = 0.25
 LONGEST_PAUSE_SECONDS = 60
-# To connect, and between two reads. A caching mirror may be silent while it fetches a large file.
+# The connect and read timeouts. A caching mirror may be silent while it fetches a large file.
 TIMEOUT_SECONDS = (15, 180)
 
 _CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "PIP_CERT")
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
-_HARMLESS_VARIABLES = ("PATH", "HOME", "TMPDIR", "NETRC", "LD_LIBRARY_PATH", "SSL_CERT_DIR")
+_INHERITED_VARIABLES = ("PATH", "HOME", "TMPDIR", "NETRC", "LD_LIBRARY_PATH", "SSL_CERT_DIR")
+_UNREACHABLE = (errno.ECONNREFUSED, errno.ENETUNREACH, errno.EHOSTUNREACH)
 
 _PROXY_LOGIN = "Check its address and login in http_proxy and https_proxy, as http://user:password@host:port."
 
@@ -38,7 +39,7 @@ _per_thread = threading.local()
 
 
 class TryAgainError(Exception):
-    """A failure that another attempt may not meet."""
+    """A transient failure that is worth retrying."""
 
     def __init__(self, reason: str, pause: float | None = None) -> None:
         super().__init__(reason)
@@ -52,7 +53,7 @@ class LoginError(SurroundingsError):
 @cache
 def _tls_context(bundle: str) -> ssl.SSLContext:
     context = urllib3.util.create_urllib3_context()
-    # From Python 3.13 on, a CA without a key usage would be refused, though pip, uv and curl all take it.
+    # Python 3.13 and later reject a CA with no key usage extension, but pip, uv and curl accept it.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     context.load_verify_locations(*((None, bundle) if os.path.isdir(bundle) else (bundle,)))
     return context
@@ -60,9 +61,9 @@ def _tls_context(bundle: str) -> ssl.SSLContext:
 
 class _Adapter(requests.adapters.HTTPAdapter):
     def cert_verify(self, conn: Any, url: str, verify: Any, cert: Any) -> None:
-        """requests parses the CA bundle for each connection, which costs more than the pages of a lock."""
+        """Share one TLS context. requests would parse the CA bundle for each connection, which is slow."""
         super().cert_verify(conn, url, verify, cert)  # type: ignore[no-untyped-call]
-        # A proxy that itself speaks TLS is checked against the bundle's path.
+        # An HTTPS proxy is verified with the bundle's path, so keep the path in that case.
         if conn.scheme == "https" and not (conn.proxy and conn.proxy.scheme == "https"):
             conn.conn_kw["ssl_context"], conn.ca_certs, conn.ca_cert_dir = _tls_context(verify), None, None
 
@@ -83,7 +84,7 @@ class _Session(requests.Session):
 
 
 def shown_url(url: str) -> str:
-    """An address without its secrets: a login, a conda token, a variable's value, a signed link's query."""
+    """Return a URL without its secrets: login, conda token, expanded variables and query."""
     url = re.sub(r"(?<=/t/)[^/]+", "***", unexpanded(url))
     return re.sub(r"^(\w+://)?.*@", r"\1***@", url).partition("?")[0]
 
@@ -99,8 +100,8 @@ def ca_bundle() -> str:
 
 
 def tool_environment() -> dict[str, str]:
-    """For a solver: it reaches the network as we do, but no setting of the host can change its answer."""
-    env = {name: os.environ[name] for name in _HARMLESS_VARIABLES if name in os.environ}
+    """Return a solver's environment: this machine's network settings, but none that affect the result."""
+    env = {name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ}
     for name in _PROXY_VARIABLES:
         # apt reads only the lower-case names.
         if value := _proxy_variable(name):
@@ -115,12 +116,12 @@ def _proxy_variable(name: str) -> str | None:
 
 
 def request(method: str, url: str, **options: Any) -> requests.Response:
-    """`send`, retried. `options` are those of requests."""
+    """Send a request with retries. `options` are passed to requests."""
     return retrying(url, lambda: send(method, url, **options))
 
 
 def send(method: str, url: str, **options: Any) -> requests.Response:
-    """One attempt, for use inside `retrying`. Any status but 408, 429 and 5xx is the caller's to judge."""
+    """Send a request once, for use inside `retrying`. 408, 429 and 5xx raise; any other status returns."""
     if not hasattr(_per_thread, "session"):
         _per_thread.session = _Session()
     session: requests.Session = _per_thread.session
@@ -160,39 +161,38 @@ def expect_success(response: requests.Response) -> requests.Response:
         raise SurroundingsError(f"the proxy wants a login, or refuses the one it got: {cause}", _PROXY_LOGIN)
     if response.status_code not in (401, 403):
         raise SurroundingsError(cause, "Check the mirror's address; imagebuild doctor shows which is used.")
-    also = " If a proxy is set, it may be the one that refuses." * any(
-        map(_proxy_variable, _PROXY_VARIABLES[:3])
-    )
+    has_proxy = any(map(_proxy_variable, _PROXY_VARIABLES[:3]))
+    also = " If a proxy is set, it may be the one that refuses." if has_proxy else ""
     if login := login_for(response.url):
         raise LoginError(f"{cause} to the login from {login.place}", f"Correct that login.{also}")
     remedy = f"Put its login in ~/.netrc, keyring, or {variable_for(response.url)} as user:password."
     raise LoginError(f"{cause}, and there is no login for it", remedy + also)
 
 
-def retrying(url: str, attempt: Callable[[], T], *, headway: Callable[[], int] = lambda: 0) -> T:
-    """Repeat an exchange with `url` after a busy answer or a cut connection, each time after longer.
+def retrying(url: str, attempt: Callable[[], T], *, progress: Callable[[], int] = lambda: 0) -> T:
+    """Call `attempt`, and retry with exponential backoff after a busy response or a dropped connection.
 
-    Failures are counted anew whenever `headway` reaches a new height, so a large file survives many cuts.
+    The failure count restarts whenever `progress` reaches a new maximum, so a large download can finish.
     """
-    failures, furthest = 0, headway()
+    failures, furthest = 0, progress()
     while True:
         try:
             return attempt()
         except (TryAgainError, requests.RequestException, urllib3.exceptions.HTTPError) as error:
-            failures, furthest = (1, headway()) if headway() > furthest else (failures + 1, furthest)
-            reason, remedy, worth = _judge(error)
-            if failures >= worth:
+            failures, furthest = (1, progress()) if progress() > furthest else (failures + 1, furthest)
+            reason, remedy, attempts = _classify(error)
+            if failures >= attempts:
                 raise SurroundingsError(f"cannot reach {shown_url(url)}: {reason}", remedy) from None
-            asked = error.pause if isinstance(error, TryAgainError) else None
+            retry_after = error.pause if isinstance(error, TryAgainError) else None
             # The jitter keeps parallel downloads from coming back all at once.
-            backed_off = FIRST_PAUSE_SECONDS * 2 ** (failures - 1) * random.uniform(1, 1.5)
-            pause = backed_off if asked is None else min(max(asked, 0), LONGEST_PAUSE_SECONDS)
+            backoff = FIRST_PAUSE_SECONDS * 2 ** (failures - 1) * random.uniform(1, 1.5)
+            pause = backoff if retry_after is None else min(max(retry_after, 0), LONGEST_PAUSE_SECONDS)
             log.debug("%s: %s; trying again in %.1f s", shown_url(url), reason, pause)
             time.sleep(pause)
 
 
-def _judge(error: Exception) -> tuple[str, str, int]:
-    """The reason, the remedy, and how many attempts such a failure is worth."""
+def _classify(error: Exception) -> tuple[str, str, int]:
+    """Return the failure's reason, its remedy and the number of attempts to allow."""
     check_network = "Check the network and the proxy variables; imagebuild doctor tries each source."
     if isinstance(error, TryAgainError):
         return str(error), "Try again later.", ATTEMPTS
@@ -206,16 +206,13 @@ def _judge(error: Exception) -> tuple[str, str, int]:
             return f"its certificate is not trusted ({cause.verify_message})", remedy, 1
         if isinstance(cause, socket.gaierror):
             return "its host name is not found", check_network, 2
-        if isinstance(cause, OSError) and cause.errno in _NOBODY_THERE:
+        if isinstance(cause, OSError) and cause.errno in _UNREACHABLE:
             return os.strerror(cause.errno).lower(), check_network, 2
     if isinstance(error, requests.Timeout):
         return "it does not answer in time", check_network, 2
     if isinstance(error, requests.exceptions.SSLError):
         return "the TLS connection failed", "Check that it serves HTTPS. " + check_network, 3
     return "the connection was cut", check_network, ATTEMPTS
-
-
-_NOBODY_THERE = (errno.ECONNREFUSED, errno.ENETUNREACH, errno.EHOSTUNREACH)
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -234,7 +231,7 @@ def _retry_after(response: requests.Response) -> float | None:
 
 @contextmanager
 def naming(source: str) -> Iterator[None]:
-    """Say which source it was that refused a login."""
+    """Add the source's name to a login error."""
     try:
         yield
     except LoginError as error:

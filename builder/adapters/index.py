@@ -26,11 +26,11 @@ class IndexFile:
     yanked: bool
     requires_python: str | None
     has_metadata: bool = False
-    """Whether its METADATA can be had alone, at its address plus `.metadata`."""
+    """Whether its METADATA is served separately, at its URL plus `.metadata`."""
 
 
 def project_files(index_url: str, name: str, *, absent: tuple[int, ...] = (404, 410)) -> list[IndexFile]:
-    """Every file of a project; none if the index does not know it, which it says by a status in `absent`."""
+    """List a project's files. A status in `absent` means that the index has no such project."""
     url = f"{index_url.rstrip('/')}/{canonicalize_name(name)}/"
     response = http.request("GET", url, headers={"Accept": _ACCEPT})
     if response.status_code in absent:
@@ -38,7 +38,7 @@ def project_files(index_url: str, name: str, *, absent: tuple[int, ...] = (404, 
     http.expect_success(response)
     try:
         if response.headers.get("Content-Type", "").startswith(JSON_PAGE):
-            # Read directly: a page can list ten thousand files, and pypi_simple takes a second over those.
+            # Parse the JSON here, because pypi_simple takes a second on a page with ten thousand files.
             files = [_from_json(entry, response.url) for entry in response.json()["files"]]
         else:
             files = _from_html(response, name)
@@ -57,12 +57,13 @@ def project_files(index_url: str, name: str, *, absent: tuple[int, ...] = (404, 
 
 def _from_json(entry: dict[str, Any], page: str) -> IndexFile:
     url, time = entry["url"].partition("#")[0], entry.get("upload-time")
+    uploaded = datetime.fromisoformat(time) if time else None
     return IndexFile(
         entry["filename"],
         url if url.startswith(("https://", "http://")) else urljoin(page, url),
         entry.get("hashes", {}).get("sha256", "").lower() or None,
         entry.get("size"),
-        _with_zone(datetime.fromisoformat(time)) if time else None,
+        uploaded.replace(tzinfo=uploaded.tzinfo or UTC) if uploaded else None,
         bool(entry.get("yanked")),
         entry.get("requires-python"),
         bool(entry.get("core-metadata")),
@@ -89,7 +90,3 @@ def _from_html(response: requests.Response, name: str) -> list[IndexFile]:
         )
         for package in page.packages
     ]
-
-
-def _with_zone(time: datetime) -> datetime:
-    return time if time.tzinfo else time.replace(tzinfo=UTC)

@@ -1,4 +1,4 @@
-"""Reading the insides of .deb files, conda packages and wheels."""
+"""Reads the contents of .deb files, conda packages and wheels."""
 
 import lzma
 import struct
@@ -15,7 +15,7 @@ MERGED_FOLDERS = ("bin", "sbin", "lib", "lib64")
 
 
 def deb_entries(deb: Path, name: str, spool: Path) -> list[Entry]:
-    """A Debian package's files, with /bin and its like moved below /usr. `spool` holds their bytes."""
+    """List a .deb's files, with /bin, /lib and so on moved under /usr. Their bytes go to `spool`."""
     with deb.open("rb") as file, spool.open("wb") as out:
         file.seek(len(b"!<arch>\n"))
         while (header := file.read(60)) and not header.startswith(b"data.tar"):
@@ -62,7 +62,7 @@ class ZipMember:
                 yield chunk
 
     def both_forms(self) -> Iterator[tuple[bytes, bytes]]:
-        """The deflate stream as the zip file holds it, piece by piece, beside what it inflates to."""
+        """Yield the member in chunks, as pairs of raw deflate data and decompressed data."""
         path = Path(str(self.zip.filename))
         header = b"".join(Slice(path, self.info.header_offset, 30).chunks())
         start = self.info.header_offset + 30 + sum(struct.unpack_from("<HH", header, 26))

@@ -23,7 +23,7 @@ class Finished:
 
 
 def redact(text: str) -> str:
-    """Take the credentials out of every address in the text."""
+    """Hide the credentials of every URL in the text."""
     return re.sub(r"(?<=://)[^/\s]+@", "***@", text)
 
 
@@ -35,7 +35,7 @@ def run(
     stdin: str = "",
     timeout: float = 900,
 ) -> Finished:
-    """Run to the end. The exit code is the caller's to judge; `env` replaces the environment."""
+    """Run a command and wait. A non-zero exit code does not raise. `env` replaces the environment."""
     words = [str(word) for word in command]
     log.debug("$ %s", redact(shlex.join(words)))
     try:

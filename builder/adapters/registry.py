@@ -39,11 +39,11 @@ class PlatformImage:
 
 
 class DigestRejectedError(SurroundingsError):
-    """What arrived at the registry did not have the digest that was named."""
+    """The registry received content that does not match the digest it was sent with."""
 
 
 class Repository:
-    """Safe to use from several threads."""
+    """A client for one repository. It is thread-safe."""
 
     def __init__(self, reference: Reference, *, push: bool = False) -> None:
         self._reference = reference
@@ -60,14 +60,11 @@ class Repository:
     def manifest(self, tag_or_digest: str) -> Remote:
         return self._remote(f"{self._base}/manifests/{tag_or_digest}", _ACCEPT)
 
-    def read_blob(self, digest: str) -> bytes | None:
-        return self._read(self.blob(digest).url, digest)
-
     def read_manifest(self, tag_or_digest: str) -> bytes | None:
         return self._read(self.manifest(tag_or_digest).url, tag_or_digest, headers=_ACCEPT)
 
     def read_image(self, reference: Reference, platform: Platform) -> PlatformImage | None:
-        """None if there is none for that platform. A malformed one raises what reading its JSON does."""
+        """Read the platform's image, or None if there is none. Malformed JSON raises the parsing error."""
         document = self.read_manifest(reference.digest or reference.tag or "latest")
         if document and (entries := json.loads(document).get("manifests")):
             entry = next((each for each in entries if _is_for(each.get("platform", {}), platform)), None)
@@ -77,17 +74,18 @@ class Repository:
         manifest = json.loads(document)
         for layer in manifest["layers"]:
             layer.update(digest=_checked(layer["digest"]), size=int(layer["size"]))
-        config = json.loads(self.read_blob(_checked(manifest["config"]["digest"])) or "")
+        digest = _checked(manifest["config"]["digest"])
+        config = json.loads(self._read(self.blob(digest).url, digest) or "")
         return PlatformImage(document, manifest, config) if _is_for(config, platform) else None
 
     def put_blob(self, digest: str, content: Path | bytes, advance: Callable[[int], None]) -> None:
         body = _Upload(content, advance)
 
         def attempt() -> None:
-            begun = self._expect(self._send("POST", f"{self._base}/blobs/uploads/"), "start an upload")
+            upload = self._expect(self._send("POST", f"{self._base}/blobs/uploads/"), "start an upload")
             finished = self._send(
                 "PUT",
-                urljoin(begun.url, begun.headers.get("Location", "")),
+                urljoin(upload.url, upload.headers.get("Location", "")),
                 params={"digest": digest},
                 headers={"Content-Type": "application/octet-stream"},
                 data=body,
@@ -125,9 +123,9 @@ class Repository:
 
     def _send(self, method: str, url: str, **options: Any) -> requests.Response:
         if _endpoint(url) != _endpoint(self._origin):
-            # An upload may be sent on to a storage service, which gets no login.
+            # The registry may redirect an upload to a storage service, which must not get the login.
             return send(method, url, None, **options)
-        # A second renewal is for a token that expired while its request waited.
+        # Renew twice at most: the first new token may expire while its request waits.
         for renewals_left in (2, 1, 0):
             header = self._authorization.header
             response = send(method, url, header, **options)
@@ -140,13 +138,13 @@ class Repository:
                 break
         raise self._authorization.denied()
 
-    def _expect(self, response: requests.Response, doing: str) -> requests.Response:
+    def _expect(self, response: requests.Response, action: str) -> requests.Response:
         if response.status_code < 300:
             return response
-        code, said = "", response.reason
+        code, message = "", response.reason
         with suppress(ValueError, LookupError, TypeError):
-            code, said = (response.json()["errors"][0][key] for key in ("code", "message"))
-        cause = f"{self._reference.registry} refuses to {doing}: {response.status_code} {said}"
+            code, message = (response.json()["errors"][0][key] for key in ("code", "message"))
+        cause = f"{self._reference.registry} refuses to {action}: {response.status_code} {message}"
         if code == "DIGEST_INVALID":
             raise DigestRejectedError(cause, "Try again; something changed the bytes on their way.")
         if response.status_code == 403:
@@ -157,12 +155,12 @@ class Repository:
         raise SurroundingsError(cause, remedy)
 
 
-def _is_for(described: Mapping[str, Any], platform: Platform) -> bool:
-    return f"{described.get('os')}/{described.get('architecture')}" == platform
+def _is_for(fields: Mapping[str, Any], platform: Platform) -> bool:
+    return f"{fields.get('os')}/{fields.get('architecture')}" == platform
 
 
 def _checked(digest: str) -> str:
-    """A digest from outside becomes part of an address, and a file's name."""
+    """Validate a digest from the registry, because it becomes part of a URL and of a file name."""
     if not re.fullmatch("sha256:[0-9a-f]{64}", digest):
         raise ValueError(digest)
     return digest
@@ -185,7 +183,7 @@ def _endpoint(url: str) -> tuple[str, str]:
 
 
 class _Upload:
-    """A body of known length, which starts anew, and takes its progress back, each time it is sent."""
+    """A request body of known length. Sending it again starts over, and resets its progress."""
 
     def __init__(self, content: Path | bytes, advance: Callable[[int], None]) -> None:
         self._content, self._advance, self._sent = content, advance, 0
@@ -196,9 +194,8 @@ class _Upload:
     def __iter__(self) -> Iterator[bytes]:
         self._advance(-self._sent)
         self._sent = 0
-        with (
-            self._content.open("rb") if isinstance(self._content, Path) else io.BytesIO(self._content) as file
-        ):
+        content = self._content
+        with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as file:
             while chunk := file.read(_CHUNK_BYTES):
                 yield chunk
                 self._sent += len(chunk)

@@ -1,4 +1,4 @@
-"""Answering a registry's challenge: with the login itself, or with a token got for it."""
+"""Registry authentication, with Basic credentials or a Bearer token."""
 
 import ipaddress
 import re
@@ -25,7 +25,7 @@ class RegistryLogin:
 
 def find_login(registry: str) -> RegistryLogin | None:
     """The login that `docker login` left in Docker's config file or with a credential helper."""
-    # Imported late: a registry that asks for no login never pays for the SDK.
+    # Import the Docker SDK late, because it is slow and many registries need no login.
     from docker.auth import load_config
     from docker.credentials import StoreError
     from docker.errors import DockerException
@@ -52,7 +52,7 @@ def is_loopback(url: str) -> bool:
 
 
 def send(method: str, url: str, authorization: str | None, **options: Any) -> requests.Response:
-    """One attempt. As with Docker, .netrc has no say, and loopback needs no proxy."""
+    """Send a request once. Like Docker, ignore .netrc and bypass the proxy for loopback."""
 
     def authorize(request: requests.PreparedRequest) -> requests.PreparedRequest:
         if authorization:
@@ -74,7 +74,7 @@ class Authorization:
         self._lock = Lock()
 
     def renew(self, refused: str | None, challenge: str) -> None:
-        """After a 401 to the header `refused`, which another thread may have replaced meanwhile."""
+        """Get a new header after a 401 for `refused`, unless another thread has already done so."""
         with self._lock:
             if self.header != refused:
                 return
@@ -87,15 +87,12 @@ class Authorization:
 
     def denied(self) -> SurroundingsError:
         registry, repository = self._reference.registry, self._reference.repository
-        doing = "push to" if "push" in self._actions else "pull from"
-        if self._login:
-            cause = f"{registry} does not let Docker's login {doing} {repository}"
-            return SurroundingsError(
-                cause, f"Check the name and the login's rights, or run docker login {registry}"
-            )
-        return SurroundingsError(
-            f"{registry} wants a login to {doing} {repository}", f"Run docker login {registry}"
-        )
+        action = "push to" if "push" in self._actions else "pull from"
+        if not self._login:
+            cause = f"{registry} wants a login to {action} {repository}"
+            return SurroundingsError(cause, f"Run docker login {registry}")
+        remedy = f"Check the name and the login's rights, or run docker login {registry}"
+        return SurroundingsError(f"{registry} does not let Docker's login {action} {repository}", remedy)
 
     def _basic(self) -> str | None:
         return basic_header(str(self._login.user), self._login.secret) if self._login else None
@@ -106,22 +103,22 @@ class Authorization:
         if not realm.startswith("https://") and not is_local:
             cause = f"{self._reference.registry} asks for logins at {http.shown_url(realm)!r}, without TLS"
             raise SurroundingsError(cause, "Give the registry's token service an https:// address.")
-        asked = {
+        params = {
             "service": challenge.get("service"),
             "scope": f"repository:{self._reference.repository}:{self._actions}",
         }
         if self._login and self._login.user is None:
-            asked |= {
+            params |= {
                 "grant_type": "refresh_token",
                 "refresh_token": self._login.secret,
                 "client_id": "imagebuild",
             }
-            # A redirect would carry the body, and so the secret, wherever it points.
+            # Follow no redirect, because that would send the secret in the body to another address.
             response = http.retrying(
-                realm, lambda: send("POST", realm, None, data=asked, allow_redirects=False)
+                realm, lambda: send("POST", realm, None, data=params, allow_redirects=False)
             )
         else:
-            response = http.retrying(realm, lambda: send("GET", realm, self._basic(), params=asked))
+            response = http.retrying(realm, lambda: send("GET", realm, self._basic(), params=params))
         if response.status_code in (400, 401, 403):
             raise self.denied()
         with suppress(ValueError, AttributeError):

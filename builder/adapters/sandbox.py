@@ -2,8 +2,8 @@
 
 import signal
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import requests
@@ -11,8 +11,8 @@ from docker.errors import DockerException
 
 from builder.adapters.engine import OWNER_LABEL, Container, Engine, engine_errors, unique_name
 
-# The engine's resolver would pass unknown names on to the host's. Sent to loopback, they get no answer.
-_NO_OUTSIDE_NAMES = {"dns": ["127.0.0.1"], "dns_search": ["."], "dns_opt": ["timeout:1", "attempts:1"]}
+# The engine's DNS forwards unknown names to the host's. Forward them to loopback, where nothing answers.
+_NO_EXTERNAL_DNS = {"dns": ["127.0.0.1"], "dns_search": ["."], "dns_opt": ["timeout:1", "attempts:1"]}
 # Even an internal network reaches the host, unless the host has no address on it.
 _NO_HOST = {"com.docker.network.bridge.inhibit_ipv4": "true"}
 
@@ -40,7 +40,7 @@ class Sandbox:
                 command,
                 network=network,
                 networking_config={"EndpointsConfig": {network: {"Aliases": list(aliases)}}},
-                host_options={**_NO_OUTSIDE_NAMES, **(host_options or {})},
+                host_options={**_NO_EXTERNAL_DNS, **(host_options or {})},
                 **options,
             )
         )
@@ -66,30 +66,21 @@ class Sandbox:
             return [entry["CreatedBy"] for entry in reversed(self.engine.api.history(image))]
 
     def close(self) -> None:
-        with _uninterrupted():
+        with ExitStack() as restore:
+            # Ignore signals meanwhile, so that a second Ctrl-C cannot cut the clean-up short.
+            if threading.current_thread() is threading.main_thread():
+                for number in (signal.SIGINT, signal.SIGTERM):
+                    restore.callback(signal.signal, number, signal.signal(number, signal.SIG_IGN))
             self._containers.close()
             if self._network:
                 with suppress(DockerException, requests.RequestException):
                     self.engine.api.remove_network(self._network)
 
     def _create_network(self) -> str:
-        # Named first, so that an interrupt during creation still finds it.
+        # Choose the name first, so that clean-up finds the network if creation is interrupted.
         self._network = unique_name("network")
         with engine_errors("create a network"):
             self.engine.api.create_network(
                 self._network, internal=True, options=_NO_HOST, labels={OWNER_LABEL: ""}
             )
         return self._network
-
-
-@contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """A second Ctrl-C must not cut the clean-up short."""
-    on_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if on_main else ()
-    before = {number: signal.signal(number, signal.SIG_IGN) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

@@ -26,20 +26,17 @@ class Settings:
     torch_mirror: str | None = field(default=None, repr=False)
     ubuntu_mirror: str | None = field(default=None, repr=False)
     sources: Mapping[str, str] = field(default_factory=dict, repr=False)
-    """The addresses of sources, by `source_variable` of their names."""
+    """The URL of each source, keyed by `source_variable(name)`."""
 
 
 def source_variable(name: str) -> str:
     return _SOURCE + re.sub(r"\W", "_", name).upper()
 
 
-def config_path() -> Path:
-    return platformdirs.user_config_path("imagebuild") / "config.toml"
-
-
 def load_settings() -> Settings:
     names = [setting.name for setting in fields(Settings) if setting.name != "sources"]
-    values = _read_config(config_path(), ["sources", *(name.replace("_", "-") for name in names)])
+    path = platformdirs.user_config_path("imagebuild") / "config.toml"
+    values = _read_config(path, ["sources", *(name.replace("_", "-") for name in names)])
     sources = {source_variable(name): url for name, url in values.pop("sources", {}).items()}
     sources |= {name: url for name, url in os.environ.items() if name.startswith(_SOURCE) and url}
     values |= {name: value for name in names if (value := os.environ.get(f"IMAGEBUILD_{name.upper()}"))}

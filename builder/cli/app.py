@@ -38,8 +38,8 @@ app.add_typer(bundle.app, name="bundle")
 app.add_typer(cache.app, name="cache")
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
+def _print_version(requested: bool) -> None:
+    if requested:
         from importlib.metadata import version
 
         print(f"imagebuild {version('imagebuild')}")
@@ -69,7 +69,7 @@ def main() -> None:
     # File names are part of every digest, so the locale must not decide how they are read.
     if sys.getfilesystemencoding() != "utf-8":
         os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
-    # Importing and sealing make many objects and few cycles.
+    # Imports and layer writing allocate many objects but few cycles, so collect garbage rarely.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -7,7 +7,7 @@ from builder.cli.output import All, Json, Names, Platforms, Verbose, command, pr
 from builder.model.building import BuildOptions, BuildReport, Compression
 from builder.model.wording import human_size
 
-Locked = Annotated[bool, typer.Option("--locked", help="Refuse a missing lock instead of making one.")]
+Locked = Annotated[bool, typer.Option("--locked", help="Fail if there is no lock, instead of creating one.")]
 
 
 def build(
@@ -20,23 +20,23 @@ def build(
         bool, typer.Option("--offline", help="Download nothing; fetch must have run.")
     ] = False,
     no_cache: Annotated[bool, typer.Option("--no-cache", help="Build every step again.")] = False,
-    no_load: Annotated[bool, typer.Option("--no-load", help="Seal the image without loading it.")] = False,
+    no_load: Annotated[bool, typer.Option("--no-load", help="Do not load the image into Docker.")] = False,
     cache_from: Annotated[
-        str | None, typer.Option(metavar="REF", help="Take unchanged layers from a pushed image.")
+        str | None, typer.Option(metavar="REF", help="Reuse unchanged layers from a pushed image.")
     ] = None,
     oci: Annotated[Path | None, typer.Option(metavar="DIR", help="Also write an OCI layout.")] = None,
     compression: Annotated[
-        Compression, typer.Option(help="zstd needs Docker 23 to pull.")
+        Compression, typer.Option(help="Layer compression. Pulling zstd needs Docker 23.")
     ] = Compression.GZIP,
     check_reproducible: Annotated[
-        bool, typer.Option("--check-reproducible", help="Build twice from cold, and name what differs.")
+        bool, typer.Option("--check-reproducible", help="Build twice uncached, and list what differs.")
     ] = False,
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Build with no network, and load imagebuild/NAME:latest.
+    """Build an image with no network access, and load it as imagebuild/NAME:latest.
 
-    Only the steps whose inputs changed are built; -v says why each one was.
+    Only the steps whose inputs changed are built; -v says why each was rebuilt.
 
     \b
     Example:

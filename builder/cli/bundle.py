@@ -27,7 +27,7 @@ def bundle() -> None:
 def export(
     context: typer.Context,
     names: Names = None,
-    file: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Where to write.")] = Path(
+    file: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The file to write.")] = Path(
         "bundle.tar"
     ),
     all_images: All = False,
@@ -35,7 +35,7 @@ def export(
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Write one file with the specs, the files that they name, their locks and every locked file.
+    """Write the specs, the files they refer to, their locks and every locked file to one archive.
 
     \b
     Example:
@@ -51,14 +51,14 @@ def export(
 @app.command("import")
 def import_(
     context: typer.Context,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="What bundle export wrote.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A file written by bundle export.")],
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace project files that differ.")
     ] = False,
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Check a bundle, and put its specs and locks into the project and its files into the cache.
+    """Verify a bundle, then copy its specs and locks to the project and its locked files to the cache.
 
     \b
     Example:

@@ -25,23 +25,23 @@ def check(
         typer.Option("--group", metavar="GROUP", help="Check only this worker group, or `head`. Repeatable."),
     ] = None,
     ignore: Annotated[
-        list[str] | None, typer.Option("--ignore", metavar="ID", help="Leave out this finding. Repeatable.")
+        list[str] | None, typer.Option("--ignore", metavar="ID", help="Ignore this finding. Repeatable.")
     ] = None,
     strict: Annotated[bool, typer.Option("--strict", help="Exit 1 on warnings too.")] = False,
     skip_unrelated: Annotated[
-        bool, typer.Option("--skip-unrelated", help="Pass over files that hold no Ray resource.")
+        bool, typer.Option("--skip-unrelated", help="Skip files that contain no Ray resource.")
     ] = False,
     client: Annotated[
         bool, typer.Option("--client", help="Compare this machine's Python and Ray, not manifests.")
     ] = False,
     address: Annotated[
         str | None,
-        typer.Option("--address", metavar="HOST", help="With --client: would a proxy capture this address?"),
+        typer.Option("--address", metavar="HOST", help="With --client, check that HOST bypasses the proxy."),
     ] = None,
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Tell whether manifests, or this machine as a client, agree with an image's lock. Works offline.
+    """Check manifests, or this machine as a client, against an image's lock. Works offline.
 
     \b
     Examples:
@@ -92,7 +92,7 @@ def _print_findings(findings: list["Finding"], name: str) -> None:
 
 
 def _annotation(finding: "Finding") -> str:
-    """A workflow command. Its escapes keep a manifest's text from starting another."""
+    """Format a GitHub Actions annotation, escaped so that a manifest cannot inject a workflow command."""
 
     def escaped(text: str, special: str = "%\r\n") -> str:
         return "".join(f"%{ord(each):02X}" if each in special else each for each in text)

@@ -58,16 +58,15 @@ class Bars(Lines):
         self._bars: rich.progress.Progress | None = None
 
     def started(self, work: Progress) -> None:
-        # Imported late: a command with nothing to do never pays for it.
+        # Import rich late, so that a command with nothing to do starts quickly.
         from rich.console import Console
         from rich.progress import BarColumn, SpinnerColumn, TextColumn, TimeElapsedColumn
         from rich.progress import Progress as LiveBars
 
         with self._lock:
             if not self._bars:
-                title, amount = (
-                    TextColumn(f"{{task.{f}}}", markup=False) for f in ("description", "fields[amount]")
-                )
+                title = TextColumn("{task.description}", markup=False)
+                amount = TextColumn("{task.fields[amount]}", markup=False)
                 columns = SpinnerColumn(), title, BarColumn(20), TimeElapsedColumn(), amount
                 self._bars = LiveBars(*columns, console=Console(stderr=True), transient=True)
                 self._bars.start()
@@ -91,7 +90,7 @@ class Bars(Lines):
 class _Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         label = "warning: " if record.levelno >= logging.WARNING else ""
-        # Looked up each time, because live bars put their own stream in its place.
+        # Look up sys.stderr each time, because rich replaces it while the bars are shown.
         sys.stderr.write(f"{label}{record.getMessage()}\n")
 
 

@@ -71,13 +71,11 @@ def _print_report(report: "ImportReport") -> None:
         f"Edits that the {report.kind} needs": report.edits,
     }
     for title, remarks in sections.items():
-        lines = [f"\n{title}:"]
-        for remark in remarks:
-            lines += [
-                f"  {remark.origin}: {remark.reason}",
-                *(f"      {s}" for s in remark.text.splitlines()),
-            ]
         if remarks:
-            print("\n".join(lines))
+            print(f"\n{title}:")
+        for remark in remarks:
+            print(f"  {remark.origin}: {remark.reason}")
+            for line in remark.text.splitlines():
+                print(f"      {line}")
     if report.left_out or report.edits:
         print()

@@ -1,9 +1,8 @@
-from datetime import datetime
 from typing import Annotated
 
 import typer
 
-from builder.cli.output import All, Json, Names, Platforms, Verbose, command, print_json, selection
+from builder.cli.output import All, AsOf, Json, Names, Platforms, Verbose, command, print_json, selection
 from builder.errors import InputError, shown
 from builder.model.locking import LockOptions, LockReport, Resolver
 from builder.model.wording import human_size
@@ -14,18 +13,13 @@ def lock(
     names: Names = None,
     all_images: All = False,
     platforms: Platforms = None,
-    upgrade: Annotated[
-        bool, typer.Option("--upgrade", help="Take the newest version of everything.")
-    ] = False,
+    upgrade: Annotated[bool, typer.Option("--upgrade", help="Upgrade every package.")] = False,
     upgrade_packages: Annotated[
         list[str] | None,
-        typer.Option("--upgrade-package", metavar="P", help="Take the newest version of P; repeatable."),
+        typer.Option("--upgrade-package", metavar="P", help="Upgrade package P. Repeatable."),
     ] = None,
-    as_of: Annotated[
-        datetime | None,
-        typer.Option(formats=["%Y-%m-%d"], metavar="DATE", help="Leave out later pip and conda releases."),
-    ] = None,
-    resolver: Annotated[Resolver, typer.Option(help="What solves the pip packages.")] = Resolver.UV,
+    as_of: AsOf = None,
+    resolver: Annotated[Resolver, typer.Option(help="The resolver for pip packages.")] = Resolver.UV,
     repair: Annotated[bool, typer.Option("--repair", help="Replace pins whose files are gone.")] = False,
     check: Annotated[
         bool, typer.Option("--check", help="Exit 1 unless the lock is current. Offline; writes nothing.")
@@ -33,7 +27,7 @@ def lock(
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Pin every Debian, conda and pip file of an image. Pins that can stay, stay.
+    """Pin every Debian, conda and pip file of an image. Existing pins are kept where possible.
 
     \b
     Example:

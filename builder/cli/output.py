@@ -1,4 +1,4 @@
-"""What every command shares: its options, its JSON, and how an error reaches the user."""
+"""The options, JSON output and error handling that all commands share."""
 
 import dataclasses
 import errno
@@ -6,6 +6,7 @@ import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -19,10 +20,14 @@ if TYPE_CHECKING:
 
 Names = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[NAME]...", help="Images to take; by default, those whose `default` is true."),
+    typer.Argument(metavar="[NAME]...", help="Image names. By default, all whose `default` is true."),
 ]
-All = Annotated[bool, typer.Option("--all", help="Take every image.")]
-Platforms = Annotated[list[Platform] | None, typer.Option("--platform", help="Take only this platform.")]
+All = Annotated[bool, typer.Option("--all", help="Select every image.")]
+Platforms = Annotated[list[Platform] | None, typer.Option("--platform", help="Select only this platform.")]
+AsOf = Annotated[
+    datetime | None,
+    typer.Option(formats=["%Y-%m-%d"], metavar="DATE", help="Ignore pip and conda releases after this day."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Say more about each step.")]
 
@@ -35,7 +40,7 @@ def selection(names: list[str] | None, all_images: bool, platforms: list[Platfor
 
 @contextmanager
 def command(context: typer.Context, as_json: bool, verbose: bool) -> Iterator["Project"]:
-    """Wrap a command's work, with progress on stderr. Print its result after the block."""
+    """Yield the project, show progress and report errors. Callers print their result after the block."""
     from builder.cli.display import showing_progress
     from builder.project import Project
 
@@ -65,7 +70,7 @@ def print_error(message: str, remedy: str, as_json: bool) -> None:
 
 
 def print_json(**result: Any) -> None:
-    """Values may be dataclasses, paths and dates."""
+    """Print one JSON object. Values may be dataclasses, paths and dates."""
 
     def plain(value: Any) -> Any:
         is_instance = dataclasses.is_dataclass(value) and not isinstance(value, type)

@@ -12,7 +12,7 @@ def push(
     context: typer.Context,
     name: Annotated[str, typer.Argument(metavar="NAME", help="The image, which must be built.")],
     repository: Annotated[
-        str, typer.Argument(metavar="REPO[:TAG]", help="Where to; the tag is latest by default.")
+        str, typer.Argument(metavar="REPO[:TAG]", help="The destination. The default tag is latest.")
     ],
     platforms: Platforms = None,
     manifests: Annotated[
@@ -26,7 +26,7 @@ def push(
 ) -> None:
     """Push the blobs that the registry lacks, and print REPO@sha256:...
 
-    Logins are Docker's. Several platforms go under one index.
+    It uses the credentials from docker login. Several platforms are pushed as one multi-platform index.
 
     \b
     Example:
@@ -47,8 +47,8 @@ def push(
             )
         if manifests:
             # A dry run, so that a missing or broken file stops the command before anything is pushed.
-            stand_in = f"{destination.name}@sha256:{'0' * 64}"
-            pipeline.pin(project, PinOptions(manifests, stand_in, write=False), name)
+            placeholder = f"{destination.name}@sha256:{'0' * 64}"
+            pipeline.pin(project, PinOptions(manifests, placeholder, write=False), name)
         report = pipeline.push(project, name, repository, platforms or ())
         if manifests:
             changes = pipeline.pin(project, PinOptions(manifests, report.reference), name)

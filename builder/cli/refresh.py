@@ -1,10 +1,10 @@
-from datetime import datetime, timedelta
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from builder.cli.output import All, Json, Names, Platforms, Verbose, command, print_json, selection
+from builder.cli.output import All, AsOf, Json, Names, Platforms, Verbose, command, print_json, selection
 from builder.errors import InputError, shown
 from builder.model.refreshing import RefreshOptions
 
@@ -12,12 +12,9 @@ from builder.model.refreshing import RefreshOptions
 def refresh(
     context: typer.Context,
     names: Names = None,
-    as_of: Annotated[
-        datetime | None,
-        typer.Option(formats=["%Y-%m-%d"], metavar="DATE", help="Leave out later pip and conda releases."),
-    ] = None,
+    as_of: AsOf = None,
     min_age: Annotated[
-        int, typer.Option(metavar="DAYS", min=0, max=3650, help="Without --as-of, skip younger releases.")
+        int, typer.Option(metavar="DAYS", min=0, max=3650, help="Without --as-of, skip newer releases.")
     ] = RefreshOptions.min_age.days,
     max_trials: Annotated[
         int, typer.Option(metavar="N", min=1, help="Give up after building this many images of one spec.")

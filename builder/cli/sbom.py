@@ -11,7 +11,7 @@ from builder.model.platform import Platform
 def sbom(
     context: typer.Context,
     name: Annotated[str, typer.Argument(metavar="NAME", help="The image, which need not be built.")],
-    platform: Annotated[Platform | None, typer.Option(help="By default amd64, if the spec has it.")] = None,
+    platform: Annotated[Platform | None, typer.Option(help="Defaults to amd64 if the spec has it.")] = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write it here, not to stdout.")
     ] = None,

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from builder.cli.output import All, Json, Names, Platforms, Verbose, command, print_json, selection
+from builder.errors import shown
 
 if TYPE_CHECKING:
     from builder.model.checks import ImageReport
@@ -39,7 +40,7 @@ def verify(
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Prove an image by running Ray in it, and name the cause of each failure.
+    """Test an image by running Ray in it, and report the cause of each failure.
 
     \b
     Examples:
@@ -72,7 +73,6 @@ def verify(
 
 
 def print_report(report: "ImageReport") -> None:
-    from builder.errors import shown
     from builder.stages.verify.reports import SYMBOLS, advice
 
     print(report.title)

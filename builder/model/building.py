@@ -1,4 +1,4 @@
-"""What `fetch`, `build` and `push` take and report."""
+"""The options and reports of `fetch`, `build` and `push`."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -43,7 +43,7 @@ class LayerReport:
 
 @dataclass(frozen=True)
 class Difference:
-    """A file that two builds from the same inputs disagree on."""
+    """A file that differs between two builds from the same inputs."""
 
     layer: str
     path: str

@@ -1,4 +1,4 @@
-"""What `verify` takes and reports."""
+"""The options and reports of `verify`."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -16,13 +16,13 @@ class Status(StrEnum):
 @dataclass(frozen=True)
 class VerifyOptions:
     image: str | None = None
-    """Any image in the engine, in place of the one that `build` loaded."""
+    """An image in the engine to check instead of the one that `build` loaded."""
     checks: Sequence[str] = ()
     """The ids to run; all of them if empty."""
     require: Sequence[str] = ()
     """Ids for which a skip is a failure."""
     timeout: float | None = None
-    """Seconds for each check, in place of its own limit."""
+    """A time limit in seconds that overrides each check's own."""
     logs: Path = Path("build/logs")
     """A run that fails keeps Ray's logs in a new folder under this one."""
     manifests: Sequence[Path] = ()

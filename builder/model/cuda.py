@@ -1,4 +1,4 @@
-"""What a lock's CUDA packages ask of a node."""
+"""The driver and GPUs that a lock's CUDA packages need on a node."""
 
 import re
 from collections.abc import Mapping
@@ -12,12 +12,12 @@ class Toolkit:
     """One major version of CUDA."""
 
     least_driver: str
-    """Every minor version runs on it, by NVIDIA's minor version compatibility."""
+    """The oldest driver that runs every minor version, under NVIDIA's minor version compatibility."""
     generations: tuple[str, str]
-    """The oldest and the newest that its last release compiles for."""
+    """The oldest and newest GPU generations that its last release supports."""
     source: str
     last_minor: int | None = None
-    """None while it still gets releases."""
+    """Its last minor version, or None while it still gets releases."""
 
 
 _NOTES = "NVIDIA's release notes for CUDA Toolkit {}: driver table, deprecated architectures"
@@ -44,7 +44,7 @@ GENERATIONS = {
 
 @dataclass(frozen=True)
 class TorchFloor:
-    """From these versions on, torch's builds leave out GPUs that their CUDA still serves."""
+    """From these torch and CUDA versions on, torch drops GPUs older than `oldest`."""
 
     torch: tuple[int, int]
     cuda: tuple[int, int]
@@ -61,7 +61,7 @@ TORCH_FLOORS = (
 
 CPU = "cpu"
 TORCH_FAMILY = ("torch", "torchaudio", "torchvision")
-"""All that PyTorch's own index may supply."""
+"""The only packages that may come from PyTorch's own index."""
 FRAMEWORKS = ("torch", "tensorflow", "jax")
 _RUNTIME_WHEEL = re.compile(r"nvidia-cuda-runtime(-cu\d+)?")
 CONDA_RUNTIMES = ("cuda-cudart", "cudatoolkit")
@@ -74,7 +74,7 @@ class CudaFacts:
     """One of `FRAMEWORKS`; None if something else brought CUDA in."""
     framework_version: str | None
     version: str
-    """CUDA's, such as "12.8"."""
+    """The CUDA version, such as "12.8"."""
     least_driver: str
     gpu_generations: tuple[str, ...]
 
@@ -89,7 +89,7 @@ class CudaFacts:
 
 
 def cuda_facts(lock: Lock) -> CudaFacts | None:
-    """Those of the first env that has CUDA."""
+    """Return the CUDA facts of the first env that has CUDA."""
     return next(filter(None, (env_facts(name, env) for name, env in lock.all_envs.items())), None)
 
 
@@ -102,7 +102,7 @@ def env_facts(name: str, env: LockedEnv) -> CudaFacts | None:
 
 
 def facts_of(env: str, versions: Mapping[str, str], version: str) -> CudaFacts:
-    """For an env that holds these Python distributions and this version of CUDA."""
+    """Return the CUDA facts of an env with these Python distributions and this CUDA version."""
     cuda = _pair(version)
     framework = next((name for name in FRAMEWORKS if name in versions), None)
     toolkit = TOOLKITS.get(cuda[0])
@@ -126,7 +126,7 @@ def cuda_of_wheels(versions: Mapping[str, str]) -> str | None:
 
 
 def is_plausible(cuda: str) -> bool:
-    """Whether `[torch] cuda` names a release, or one that may have come since these tables were written."""
+    """Whether `[torch] cuda` is a known release, or could be one that is newer than these tables."""
     major, minor = _pair(cuda)
     if toolkit := TOOLKITS.get(major):
         return toolkit.last_minor is None or minor <= toolkit.last_minor

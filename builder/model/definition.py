@@ -1,4 +1,4 @@
-"""A spec with everything it names read in, and the place where each thing was written."""
+"""A loaded spec, with the contents of the files it refers to and the location of each entry."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,12 +12,12 @@ KeyPath = tuple[str | int, ...]
 
 MAX_REQUIREMENTS = 5_000
 MAX_NESTING = 32
-"""How deep `extends`, `-r` and local packages may each go."""
+"""The depth limit for `extends`, for `-r` and for local packages."""
 
 
 @dataclass(frozen=True)
 class Located:
-    """A pip requirement, a conda match spec, a Debian package or an index's address.
+    """A pip requirement, conda match spec, Debian package or index URL, with where it was written.
 
     A pip requirement is always PEP 508 with a name: a local wheel is `name @ file:///absolute/path`.
     """
@@ -56,9 +56,9 @@ class EnvRequest:
     indexes: list[Located] = field(default_factory=list)
     """The addresses of `--index-url` and `--extra-index-url`, in order."""
     folders: list[LocalPackage] = field(default_factory=list)
-    """Their dependencies are among `pip`, and they themselves are not."""
+    """Local packages. `pip` lists their dependencies, but not the packages themselves."""
     files: list[Path] = field(default_factory=list)
-    """Every file that this was read from, and the local wheels."""
+    """The files that these requirements were read from, and any local wheels."""
 
 
 @dataclass(frozen=True)
@@ -88,5 +88,5 @@ class Definition:
         return self.origins.get(keys, Origin(self.path))
 
     def locate(self, relative: str, *keys: str | int) -> Path:
-        """A path in the spec is relative to the file that holds its key, which `extends` can vary."""
+        """Resolve a path against the file that sets its key, which may be a parent spec."""
         return self.origin(*keys).file.parent / relative

@@ -1,4 +1,4 @@
-"""What a solver is asked for, with the reason, so that a conflict can say who asked."""
+"""A requirement for a solver, with its reason, so that a conflict can say where it came from."""
 
 import re
 from collections.abc import Iterable
@@ -21,7 +21,7 @@ class Dependency:
     reason: Origin | str
     """Where the user wrote it, or why imagebuild adds it."""
     remedy: str | None = None
-    """How to be rid of one that imagebuild adds."""
+    """How the user can remove it, if imagebuild added it."""
     hashes: tuple[str, ...] = ()
     """If there are any, the locked file must have one of them."""
 
@@ -53,11 +53,9 @@ class Dependency:
 
 
 def allowed_hashes(dependencies: Iterable[Dependency]) -> dict[str, set[str]]:
-    """For each package that has any. As with pip, a file must satisfy every line that gives some."""
+    """Return the hashes allowed for each package. As in pip, a file must match every line with hashes."""
     allowed: dict[str, set[str]] = {}
     for dependency in dependencies:
-        if dependency.hashes:
-            allowed[dependency.name] = allowed.get(dependency.name, set(dependency.hashes)) & set(
-                dependency.hashes
-            )
+        if hashes := set(dependency.hashes):
+            allowed[dependency.name] = allowed.get(dependency.name, hashes) & hashes
     return allowed

@@ -35,17 +35,17 @@ class Incompatibility:
     bad: SpecifierSet | None
     """None for a missing package of which any version will do."""
     good: SpecifierSet
-    """All but `bad`. It is spelled out because a requirement has no "or" to step over a range with."""
+    """The complement of `bad`. It is written out because version specifiers have no "or"."""
     symptom: str
     source: str
     reproduction: Reproduction
     missing: bool = False
     """Ray needs the package without requiring it, so the lock has to add it."""
     extra: str | None = None
-    """The one part of Ray that breaks, if the rest is unharmed."""
+    """The affected Ray extra, if the rest of Ray works."""
 
     def applies_to(self, ray_version: str, python_version: str, extras: Iterable[str] | None = None) -> bool:
-        """With no extras given, every part of Ray counts as being in use."""
+        """Whether this affects the given Ray and Python. If `extras` is None, all extras are assumed."""
         if self.extra and extras is not None and not has_extra(extras, self.extra):
             return False
         return _within(ray_version, self.ray) and _within(python_version, self.python)

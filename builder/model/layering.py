@@ -1,6 +1,6 @@
 """Which package goes in which layer, and in what order.
 
-A node pulls every layer above a changed one again, so the steadiest go lowest. A package's layer
+A node pulls every layer above a changed one again, so stable packages go lowest. A package's layer
 depends on its own name and size alone, so adding another package moves nothing.
 """
 
@@ -55,7 +55,7 @@ class Layering:
 
 
 def assign_layers(lock: Lock, other_layers: int) -> Layering:
-    """`other_layers` counts those that hold no conda or pip package."""
+    """Assign each package to a layer. `other_layers` counts the layers with no conda or pip package."""
     envs = lock.all_envs.values()
     core = {package.name for env in envs for package in install_order(env.conda, ("python", "pip"))}
     sizes: dict[tuple[str, str], int] = defaultdict(int)
@@ -84,7 +84,7 @@ def _slot(kind: str, name: str, size: int, alone: bool) -> Slot:
         return Slot(Tier.RAY if name == "ray" else special, f"{kind}-{name}")
     if kind == "pip" and name.startswith(_NVIDIA):
         return Slot(Tier.NVIDIA, "pip.nvidia")
-    # The dot keeps these names apart from those of packages.
+    # The dot stops these shared layers' names from colliding with a single package's layer.
     number = int.from_bytes(hashlib.sha256(name.encode()).digest()[:4])
     if size >= LARGE_BYTES:
         return Slot(Tier.LARGE, f"{kind}.large-{number % _OVERFLOW_LAYERS}")
@@ -93,13 +93,13 @@ def _slot(kind: str, name: str, size: int, alone: bool) -> Slot:
 
 
 def install_order(packages: Sequence[CondaPackage], roots: Iterable[str] | None = None) -> list[CondaPackage]:
-    """The roots (by default all) and what they need, each after its needs where no cycle forbids it."""
+    """Return the roots (by default all) and their dependencies, dependencies first except in a cycle."""
     unseen = {package.name: package for package in packages}
     ordered: list[CondaPackage] = []
 
     def visit(name: str) -> None:
         if package := unseen.pop(name, None):
-            # Python's record names pip, which needs Python.
+            # conda lists pip as a dependency of Python, and pip depends on Python. Break that cycle.
             for needed in sorted(set(package.needs) - ({"pip"} if name == "python" else set())):
                 visit(needed)
             ordered.append(package)

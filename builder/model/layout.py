@@ -9,10 +9,10 @@ SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 LOCK_PATH = "/etc/imagebuild/lock.json"
 CA_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 
-# The main environment's name among the baked ones; no baked env may take it.
+# The name of the main environment. A baked env may not use it.
 MAIN = "main"
 
-# The time of every file: 1980-01-01, the earliest that a zip file, and so a `working_dir`, can hold.
+# Every file's mtime: 1980-01-01. Ray zips a `working_dir`, and zip cannot store an earlier date.
 EPOCH = 315532800
 
 
@@ -21,5 +21,5 @@ def prefix_of(env: str) -> str:
 
 
 def site_packages(python: str) -> str:
-    """Relative to a prefix."""
+    """Return the path of site-packages, relative to a prefix."""
     return f"lib/python{'.'.join(python.split('.')[:2])}/site-packages"

@@ -1,8 +1,8 @@
-"""The lock: every file of an image for one platform, by source name and hash, and never by host."""
+"""The lock lists every file of an image for one platform, by source name and hash. It names no host."""
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 from enum import StrEnum
@@ -16,7 +16,7 @@ from builder.model.spec import EnvName
 
 FORMAT = 1
 
-# These reach paths, scripts and the Dockerfile, so an edited lock must not be able to smuggle text in.
+# These values end up in paths, scripts and the Dockerfile. The patterns stop injection by an edited lock.
 _WORD = r"[A-Za-z0-9_][A-Za-z0-9_.+~:!%=-]*"
 Word = Annotated[str, Field(pattern=rf"^{_WORD}$")]
 RelativePath = Annotated[str, Field(pattern=rf"^{_WORD}(/{_WORD})*$")]
@@ -60,13 +60,13 @@ class CondaPackage(LockedFile):
 
 class PipPackage(LockedFile):
     needs: tuple[str, ...] = ()
-    """Names of the packages it brings in."""
+    """Names of the packages it depends on."""
     build_requires: tuple["PipPackage", ...] = ()
-    """For an sdist, all that its build environment holds."""
+    """For an sdist, the packages in its build environment."""
     compiles: bool = False
     """Whether an sdist needs Debian's `build` group."""
     commit: Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")] | None = None
-    """For a git requirement, what its sdist is made from."""
+    """For a git requirement, the commit that its sdist is made from."""
 
     @property
     def is_sdist(self) -> bool:
@@ -109,7 +109,7 @@ class LockedBase(Record):
     release: Word
     glibc: Word
     variables: dict[Literal["PATH", "LD_LIBRARY_PATH", "NVIDIA_VISIBLE_DEVICES"], str] = {}
-    """Those of its variables that the image's own are combined with."""
+    """The base's environment variables that are merged with the image's own."""
 
     @property
     def is_nvidias(self) -> bool:
@@ -129,7 +129,7 @@ class PartKind(StrEnum):
 
 @dataclass(frozen=True)
 class Part:
-    """One list of pins in a lock. As text it is the name that reports give it, such as "main pip"."""
+    """One list of pins in a lock. `str()` gives its name in reports, such as "main pip"."""
 
     kind: PartKind
     env: str | None = None
@@ -168,10 +168,9 @@ class Lock(Record):
 
     @property
     def conda_prefixes(self) -> dict[str, tuple[CondaPackage, ...]]:
-        """The program's comes first, because the baked envs lie inside it."""
-        return {CONDA_PREFIX: self.conda} | {
-            prefix_of(name): env.conda for name, env in self.all_envs.items()
-        }
+        """The packages of each prefix. conda's own prefix is first, because the baked envs are inside it."""
+        envs = {prefix_of(name): env.conda for name, env in self.all_envs.items()}
+        return {CONDA_PREFIX: self.conda} | envs
 
     @property
     def checksum(self) -> str:
@@ -199,20 +198,17 @@ class Lock(Record):
         return {PinKey(part, pin.name): pin for part, pins in parts.items() for pin in pins}
 
     def to_json(self) -> str:
-        """One package on each line, so that a diff has one line for each change."""
+        """Serialize with one package per line, so that a diff has one line for each change."""
         data = {"format": self.format} | self.model_dump(mode="json", exclude_defaults=True)
-        return "".join(_layout(data, "")) + "\n"
+        return _layout(data, "") + "\n"
 
 
-def _layout(value: object, indent: str) -> Iterator[str]:
+def _layout(value: object, indent: str) -> str:
     if isinstance(value, dict) and value and "sha256" not in value:
         brackets, items = "{}", [(f"{json.dumps(key)}: ", item) for key, item in value.items()]
     elif isinstance(value, list) and value and isinstance(value[0], dict):
         brackets, items = "[]", [("", item) for item in value]
     else:
-        yield json.dumps(value)
-        return
-    for index, (label, item) in enumerate(items):
-        yield f"{',' if index else brackets[0]}\n{indent}  {label}"
-        yield from _layout(item, indent + "  ")
-    yield f"\n{indent}{brackets[1]}"
+        return json.dumps(value)
+    lines = ",\n".join(f"{indent}  {label}{_layout(item, indent + '  ')}" for label, item in items)
+    return f"{brackets[0]}\n{lines}\n{indent}{brackets[1]}"

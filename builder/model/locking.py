@@ -1,4 +1,4 @@
-"""What `lock` takes and reports."""
+"""The options and report of `lock`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,16 +24,16 @@ class LockOptions:
     upgrade: bool = False
     upgrade_packages: Sequence[str] = ()
     as_of: date | None = None
-    """Overrides the spec's."""
+    """Overrides the spec's `as-of`."""
     resolver: Resolver = Resolver.UV
     repair: bool = False
     """Replace the pins whose files are gone from their source."""
     check: bool = False
-    """Only refuse a lock that is not current; needs no network."""
+    """Only check that the lock is current. This needs no network."""
     cutoff: datetime | None = None
-    """Without any as-of, leave out later releases. The lock does not record it."""
+    """Ignore releases after this time, if no as-of date is set. The lock does not record it."""
     already_locked: Sequence["LockedFile"] = ()
-    """These files stay on offer whatever `cutoff` says, so that it never forces a package back."""
+    """Files that are exempt from `cutoff`, so that it never forces a downgrade."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class LockReport:
     files: int
     size: int
     changed: list[PinChange]
-    """Against the previous lock; empty if there was none."""
+    """The changes from the previous lock, or empty if there was none."""
     gone: list[str]
     """The files that a repair replaced."""
     cuda: "CudaFacts | None"

@@ -1,4 +1,4 @@
-"""What `pin`, `check` and `check --client` take and report."""
+"""The options and reports of `pin`, `check` and `check --client`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -38,7 +38,7 @@ class CheckOptions:
     ignore: Sequence[str] = ()
     """Ids of findings to leave out."""
     skip_unrelated: bool = False
-    """Pass over named files that hold no Ray resource, as is done in a folder."""
+    """Skip named files that contain no Ray resource. In a folder, such files are always skipped."""
 
 
 class Severity(StrEnum):

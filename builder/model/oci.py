@@ -1,4 +1,4 @@
-"""A sealed image, as OCI descriptors and documents."""
+"""A built image, as OCI descriptors and documents."""
 
 import hashlib
 import json
@@ -14,7 +14,7 @@ CONFIG_TYPE = "application/vnd.oci.image.config.v1+json"
 LAYOUT_MARKER = b'{"imageLayoutVersion":"1.0.0"}'
 LAYER_TYPE = "application/vnd.oci.image.layer.v1.tar+{}"
 
-# A pushed image says which step made each layer, so that `--cache-from` can take them back.
+# These annotations record which step made each layer, so that `--cache-from` can reuse it.
 _NAME, _STEP, _KEY = (f"dev.imagebuild.{word}" for word in ("layer", "stage", "key"))
 
 
@@ -31,12 +31,12 @@ class Layer:
     name: str
     step: str
     key: str
-    """The hash of all that its step was built from."""
+    """The hash of its step's inputs."""
     diff_id: str
     digest: str
     size: int
     compression: str
-    """Empty for a base image's layer that has none."""
+    """Empty for an uncompressed layer of a base image."""
 
     def descriptor(self) -> dict[str, Any]:
         return {
@@ -48,25 +48,25 @@ class Layer:
 
 
 def layers_of(manifest: dict[str, Any], config: dict[str, Any]) -> list[Layer]:
-    """The layers of an image that imagebuild sealed; none for another image."""
+    """Return the layers of an image that imagebuild built, or none for any other image."""
     return [
         Layer(
-            notes[_NAME],
-            notes[_STEP],
-            notes[_KEY],
+            annotations[_NAME],
+            annotations[_STEP],
+            annotations[_KEY],
             diff_id,
             layer["digest"],
             layer["size"],
             layer["mediaType"].partition("+")[2],
         )
         for layer, diff_id in zip(manifest["layers"], config["rootfs"]["diff_ids"], strict=True)
-        if _KEY in (notes := layer.get("annotations", {}))
+        if _KEY in (annotations := layer.get("annotations", {}))
     ]
 
 
 @dataclass(frozen=True)
 class Image:
-    """Its layers' blobs are in the cache."""
+    """An image for one platform. Its layers' blobs are in the cache."""
 
     platform: Platform
     config: bytes
@@ -105,7 +105,7 @@ def index_of(descriptors: list[dict[str, Any]]) -> bytes:
 
 
 def top_document(images: Sequence[Image]) -> tuple[bytes, str]:
-    """What a name points at: the one image's manifest, or an index of several."""
+    """Return the document that a tag points to, and its media type: a manifest, or an index of several."""
     if len(images) == 1:
         return images[0].manifest, MANIFEST_TYPE
     ordered = sorted(images, key=lambda image: image.platform)

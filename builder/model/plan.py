@@ -1,4 +1,4 @@
-"""An image as steps, each with a key made from its own inputs, and the layers that they give."""
+"""The build plan: an image's steps, each keyed by a hash of its inputs, and the layers they produce."""
 
 import hashlib
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from builder.model.lock import LockedBase, LockedFile
 from builder.model.oci import canonical_json
 from builder.model.platform import Platform
 
-# Raise this when the same inputs would be sealed into other bytes: it retires every cached step.
+# Increase this when the same inputs would give different layer bytes. It invalidates every cached step.
 SEAL_VERSION = "1"
 
 # Where a step finds its files while it runs.
@@ -20,14 +20,14 @@ WORK = "/.imagebuild"
 
 @dataclass(frozen=True)
 class Program:
-    """One executable out of a conda package."""
+    """One executable from a conda package."""
 
     package: LockedFile
     path: str
 
 
 class Executable(bytes):
-    """A script's text."""
+    """The contents of a file that gets the executable bit."""
 
 
 Input = bytes | LockedFile | Program
@@ -48,12 +48,12 @@ class Step:
     """The steps whose results it is built from."""
 
     def facts(self) -> Mapping[str, object]:
-        """Whatever else decides the result."""
+        """The other inputs that affect the result, by name."""
         return {}
 
     @cached_property
     def inputs(self) -> dict[str, str]:
-        """Named, so that a rebuild can say which one changed."""
+        """The hash of each input by name, so that a rebuild can say which one changed."""
         facts = {"imagebuild's layer format": SEAL_VERSION, "the command": self.command, **self.facts()}
         return (
             {name: _sha256(canonical_json(value)) for name, value in facts.items()}
@@ -73,12 +73,12 @@ class Step:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Bootstrap(Step):
-    """Debian's essential packages, merely unpacked: enough to run dpkg and micromamba."""
+    """Unpacks Debian's essential packages without configuring them, enough to run dpkg and micromamba."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BaseImage(Step):
-    """Another image's layers, as they are."""
+    """Reuses a base image's layers unchanged."""
 
     image: LockedBase
 
@@ -89,7 +89,7 @@ class BaseImage(Step):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Script(Step):
-    """A command, whose changes to the files below it are the layer."""
+    """Runs a command. Its changes to the file system become the layer."""
 
     workdir: str = "/"
     written_at: str | None = None
@@ -101,7 +101,7 @@ class Script(Step):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Conda(Step):
-    """Every conda prefix. Its files are dealt out to several layers."""
+    """Installs every conda prefix, and splits the files across several layers."""
 
     layers: Mapping[str, Mapping[str, str]]
     """For each prefix, the layer of each package."""
@@ -112,7 +112,7 @@ class Conda(Step):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Sdist(Step):
-    """Gives a wheel, and no layer."""
+    """Builds a wheel from an sdist. It produces no layer."""
 
 
 @dataclass(frozen=True)
@@ -137,13 +137,13 @@ class Wheels(Step):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Files(Step):
-    """Its `files`, as they are, at their paths below the root."""
+    """Copies its `files` into the image unchanged, at their paths from the root."""
 
 
 @dataclass(frozen=True)
 class AppFile:
     path: str
-    """Below its copy's folder."""
+    """Relative to the `folder` of its `CopiedFolder`."""
     source: Path
     executable: bool = False
     sha256: str | None = None
@@ -175,18 +175,18 @@ class App(Step):
 class Plan:
     platform: Platform
     layers: Mapping[str, Step]
-    """Lowest first, by name, each with the step that gives it."""
+    """The step that produces each layer, by layer name, lowest layer first."""
     config: Mapping[str, Any]
     """The OCI configuration's `config` object."""
 
     @cached_property
     def steps(self) -> list[Step]:
-        """Those that give the image's layers."""
+        """The steps that produce the image's layers."""
         return list(dict.fromkeys(self.layers.values()))
 
     @cached_property
     def all_steps(self) -> list[Step]:
-        """Also those that give no layer, but that others are built from."""
+        """All steps, including those that produce no layer but that other steps depend on."""
         found = list(self.steps)
         for step in found:
             found += [below for below in step.below if below not in found]

@@ -17,12 +17,12 @@ class Platform(StrEnum):
 
     @property
     def arch(self) -> str:
-        """As OCI and Debian say it."""
+        """The architecture's name in OCI and Debian."""
         return self.removeprefix("linux/")
 
     @property
     def machine(self) -> str:
-        """As the kernel and wheels say it."""
+        """The architecture's name in `uname -m` and wheel tags."""
         return "x86_64" if self is Platform.AMD64 else "aarch64"
 
     @property
@@ -30,7 +30,7 @@ class Platform(StrEnum):
         return "linux-64" if self is Platform.AMD64 else "linux-aarch64"
 
     def markers(self, python: str) -> dict[str, str]:
-        """What a requirement's marker sees in an image with that version of Python."""
+        """Return the PEP 508 marker environment of an image with this version of Python."""
         return {
             "os_name": "posix",
             "sys_platform": "linux",

@@ -1,4 +1,4 @@
-"""Which of Ray's extras bring others with them."""
+"""Which of Ray's extras include others."""
 
 from collections.abc import Iterable
 

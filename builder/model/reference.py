@@ -32,14 +32,14 @@ class Reference:
             name, colon, tag = rest, "", ""
         reference = cls(name, tag if colon else None, digest if at else None)
         if remedy := reference._mistake():
-            # What stands before a stray @ may be a password.
+            # Hide the text before a stray @, which may be a password.
             safe = re.sub(r".*@(?!sha\d+:)", "***@", text)
             raise InputError(f"{safe!r} is not an image reference", remedy, origin)
         return reference
 
     @classmethod
     def parse_destination(cls, text: str) -> Self:
-        """Where to push."""
+        """Parse a reference to push to, which may not have a digest."""
         reference = cls.parse(text)
         if reference.digest:
             raise InputError(f"{text} has a digest, which comes from the image", "Push to REPO or REPO:TAG.")

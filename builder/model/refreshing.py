@@ -1,4 +1,4 @@
-"""What `diff` and `refresh` take and report."""
+"""The options and reports of `diff` and `refresh`."""
 
 from dataclasses import dataclass, field
 from datetime import date, timedelta
@@ -35,13 +35,13 @@ class PackageChange:
     move: Move
     kind: Kind
     env: str | None
-    """None outside the envs."""
+    """None for a package that belongs to no env, such as a Debian package."""
     part: str
-    """As `lock` names it, such as "main pip" or "conda program"."""
+    """The part of the lock, such as "main pip" or "conda program"."""
     required_by: list[str]
     """The requirements that bring it in."""
     through: list[str]
-    """The packages between the nearest of those and this one."""
+    """The dependency chain from the nearest of those requirements to this package."""
     alarm: str | None = None
     """Set if the hash changed and the version did not."""
 
@@ -54,7 +54,7 @@ class Pull:
     layers: int
     of_layers: int
     exact: bool
-    """If not, an image is unbuilt, and its layers are taken to be as large as their packages' files."""
+    """False if an image is not built, so that layer sizes are estimated from package sizes."""
 
 
 @dataclass(frozen=True)
@@ -83,9 +83,9 @@ class Hold:
 class RefreshOptions:
     as_of: date | None = None
     min_age: timedelta = timedelta(days=3)
-    """Younger releases are skipped, unless `as_of` or the spec's sets the cut-off."""
+    """Newer releases are skipped, unless `as_of` or the spec's `as-of` sets the cut-off."""
     max_trials: int = 30
-    """The most images to build."""
+    """The maximum number of images to build."""
 
 
 class Outcome(StrEnum):
@@ -94,7 +94,7 @@ class Outcome(StrEnum):
     ALREADY_BROKEN = "already-broken"
     """The check fails without the upgrades too."""
     UNDECIDED = "undecided"
-    """The trials ran out."""
+    """The search reached `max_trials` without an answer."""
 
     @property
     def is_failure(self) -> bool:
@@ -107,17 +107,17 @@ class RefreshReport:
     platform: Platform
     outcome: Outcome
     cutoff: str
-    """In words."""
+    """The cut-off, as text for the report."""
     exempt: list[str]
     """The sources that give no upload times, so that the cut-off cannot apply."""
     held_back: list[Hold]
     lifted: list[Hold] = field(default_factory=list)
     changed: list[PackageChange] = field(default_factory=list)
     checks: list["CheckResult"] = field(default_factory=list)
-    """The whole suite on the new lock; after a failure, the check that failed."""
+    """Every check's result on the new lock or, after a failure, the check that failed."""
     flaky: list[str] = field(default_factory=list)
     """Checks that both failed and passed on one image."""
     gone: list[str] = field(default_factory=list)
-    """Upgrades that could not be tried without, because the old files are gone from their source."""
+    """Upgrades that could not be reverted for a trial, because their source no longer has the old files."""
     pull: Pull | None = None
     builds: int = 0

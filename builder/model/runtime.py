@@ -3,7 +3,7 @@
 from builder.model.layout import CA_BUNDLE, CONDA_PREFIX, HOME, MAIN_PREFIX, SYSTEM_PATH, site_packages
 from builder.model.spec import Runtime
 
-# Clients match a host as it is spelled, and only some read ranges, so loopback stands in every form.
+# Clients compare hosts as text, and only some understand ranges, so loopback is listed in every form.
 # There is no IPv6 range, because httpx cannot start with one in the list.
 NO_PROXY = (
     *("localhost", "127.0.0.1", "::1", "0.0.0.0", "127.0.0.0/8"),
@@ -11,7 +11,7 @@ NO_PROXY = (
     *("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10"),
 )
 
-# Each of these clients brings a bundle of its own, and has to be pointed at the system's.
+# These clients ship their own CA bundles, so each must be pointed at the system's.
 _CA_VARIABLES = (
     "SSL_CERT_FILE",  # Python, httpx and uv
     "REQUESTS_CA_BUNDLE",

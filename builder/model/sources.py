@@ -1,4 +1,4 @@
-"""The sources that a definition names. A lock knows each by its name alone."""
+"""The package sources of a definition. A lock refers to each by name only."""
 
 import hashlib
 import re
@@ -33,7 +33,7 @@ class Source:
 
 
 def pip_sources(definition: Definition) -> list[Source]:
-    """Those of `[sources]`, then those of requirements files. Of two with one name, the later counts."""
+    """Return the indexes of `[sources]`, then of requirements files. In `[sources]`, a later name wins."""
     found = {}
     for index, source in enumerate(definition.spec.sources.pip):
         patterns = tuple(sorted(set(map(canonicalize_name, source.packages))))
@@ -48,13 +48,13 @@ def pip_sources(definition: Definition) -> list[Source]:
 
 
 def torch_source(index: Located) -> str | None:
-    """Its name, if the address is that of one of PyTorch's builds."""
+    """Return the source name if the URL is one of PyTorch's indexes."""
     build = _TORCH_INDEX.fullmatch(index.text)
     return TORCH_PREFIX + build[1] if build else None
 
 
 def conda_sources(definition: Definition) -> list[Source]:
-    """From the strongest to the weakest. conda-forge is always there, since Python comes from it."""
+    """Return the channels by falling priority. conda-forge is always included, as Python comes from it."""
     found = {
         channel.name: Source(channel.name, channel.url, definition.origin("sources", "conda", index))
         for index, channel in enumerate(definition.spec.sources.conda)
@@ -74,7 +74,7 @@ class Direct:
     ref: str = ""
     subdirectory: str = ""
     sha256: str = ""
-    """What the address itself says of the file."""
+    """The hash from the URL's `#sha256=` fragment, if it has one."""
 
     @classmethod
     def of(cls, text: str, origin: Origin) -> Self | None:
@@ -93,7 +93,7 @@ class Direct:
 
     @property
     def source(self) -> str:
-        """What a lock calls it: the same for any login, and for a file wherever the project lies."""
+        """Its source name in a lock. The name does not depend on credentials or on a local file's path."""
         if self.kind == "file":
             return self.kind
         return f"{self.kind}-{_digest(self.address, self.ref, self.subdirectory, self.sha256)}"
@@ -104,8 +104,8 @@ def is_direct(source: str) -> bool:
 
 
 def direct_requirements(definition: Definition) -> list[Direct]:
-    everything = (wanted for env in definition.envs.values() for wanted in [*env.pip, *env.constraints])
-    return [direct for wanted in everything if (direct := Direct.of(wanted.text, wanted.origin))]
+    lines = (line for env in definition.envs.values() for line in [*env.pip, *env.constraints])
+    return [direct for line in lines if (direct := Direct.of(line.text, line.origin))]
 
 
 def without_login(url: str) -> str:
@@ -117,7 +117,7 @@ def _bare(url: str) -> str:
 
 
 def _digest(url: str, *more: str) -> str:
-    # A signed link keeps its secret in the query, and gets a new one now and then.
+    # Leave out the query, where a signed URL has a secret that changes from time to time.
     return hashlib.sha256("\n".join([_bare(url.partition("?")[0]), *more]).encode()).hexdigest()[:10]
 
 

@@ -15,6 +15,7 @@ from builder.model.platform import Platform
 
 SAFE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_BUILT_IN_SOURCES = r"base|file|(debian|ubuntu)(-security)?|(pytorch|index|url|git)-(cpu|cu\d+|[0-9a-f]{10})"
 
 
 def _refuse(cause: str, remedy: str) -> PydanticCustomError:
@@ -30,10 +31,13 @@ def _matching(pattern: str | re.Pattern[str], what: str, remedy: str) -> AfterVa
     return AfterValidator(check)
 
 
-def _unreserved(name: str) -> str:
-    if name in (MAIN, "base", "root"):
-        raise _refuse(f"the env name {name!r} is reserved", "Choose another name.")
-    return name
+def _unreserved(reserved: str, what: str) -> AfterValidator:
+    def check(name: str) -> str:
+        if re.fullmatch(reserved, name):
+            raise _refuse(f"the {what} name {name!r} is reserved", "Choose another name.")
+        return name
+
+    return AfterValidator(check)
 
 
 def _address(value: str) -> str:
@@ -64,16 +68,8 @@ def _source_address(value: str) -> str:
     return value
 
 
-def _not_ours(name: str) -> str:
-    if re.fullmatch(
-        r"base|file|(debian|ubuntu)(-security)?|(pytorch|index|url|git)-(cpu|cu\d+|[0-9a-f]{10})", name
-    ):
-        raise _refuse(f"the source name {name!r} is reserved", "Choose another name.")
-    return name
-
-
 def version_range(text: str) -> SpecifierSet:
-    """ "2.44.1" is exact, "2.44" is any 2.44.x, and ">=2.50" is what it says."""
+    """Parse a version or a range. "2.44.1" is exact, and "2.44" means any 2.44.x."""
     text = text.strip()
     if text[:1].isdigit():
         return SpecifierSet(f"=={text}.*" if re.fullmatch(r"\d+(\.\d+)?", text) else f"=={text}")
@@ -102,7 +98,7 @@ ImagePath = Annotated[
 EnvName = Annotated[
     str,
     _matching(SAFE_NAME, "a safe env name", "Use up to 64 letters, digits, '.', '_' and '-'."),
-    AfterValidator(_unreserved),
+    _unreserved(f"{MAIN}|base|root", "env"),
 ]
 SourceAddress = Annotated[str, AfterValidator(_source_address)]
 SourceName = Annotated[
@@ -112,7 +108,7 @@ SourceName = Annotated[
         "a source name",
         'Use up to 64 lower-case letters, digits and hyphens. An address goes in { name = "…", url = "…" }.',
     ),
-    AfterValidator(_not_ours),
+    _unreserved(_BUILT_IN_SOURCES, "source"),
 ]
 NamePattern = Annotated[
     str, _matching(r"[A-Za-z0-9._*?-]+", "a name or a pattern", 'Write "acme" or "acme-*".')
@@ -146,10 +142,10 @@ class Base(Table):
     debian: Literal["bookworm", "trixie"] = "bookworm"
     """The Debian release, assembled from locked .deb files."""
     image: Text | None = None
-    """In place of `debian`: a Debian or Ubuntu image, which is locked by digest."""
+    """A Debian or Ubuntu image to build on, instead of `debian`. It is locked by digest."""
 
     @model_validator(mode="after")
-    def _one_of_the_two(self) -> Self:
+    def _debian_or_image(self) -> Self:
         if self.image is not None and "debian" in self.model_fields_set:
             raise _refuse("debian and image are both set", "Keep one of the two.")
         return self
@@ -157,11 +153,11 @@ class Base(Table):
 
 class Ray(Table):
     version: VersionRange
-    """A version, such as "2.44.1", or a range, such as ">=2.50". At least 2.9."""
+    """A version, such as "2.44.1", or a range, such as ">=2.50". Ray must be 2.9 or newer."""
     extras: list[str] = ["default"]
     """Ray's extras, such as "serve" and "client"."""
     allow: list[str] = []
-    """Ids of known incompatibilities to let through."""
+    """Ids of known incompatibilities to ignore when locking."""
 
 
 class Torch(Table):
@@ -177,7 +173,7 @@ class Environment(Table):
     pip_files: list[Text] = []
     """Requirements files."""
     constraints: list[str] = []
-    """Limits on versions, which install nothing."""
+    """pip constraints. They limit a package's version without installing it."""
     conda: list[str] = []
     """conda packages."""
 
@@ -189,26 +185,26 @@ class Packages(Environment):
 
 class BakedEnv(Environment):
     file: Text | None = None
-    """A conda environment.yml; its pip list and its variables count too."""
+    """A conda environment.yml. Its pip requirements and its variables are used too."""
 
 
 class PipIndex(Table):
     name: SourceName
-    """What the lock calls it."""
+    """The name of the index in the lock."""
     url: SourceAddress | None = None
-    """Its simple API. The user's settings may give the address instead, or override it."""
+    """The URL of its simple API. The user's settings can supply or override it."""
     packages: list[NamePattern] = []
-    """Names, such as "acme-*", that come only from here. With none, it is asked for each name before PyPI."""
+    """Packages, such as "acme-*", that come only from this index. If empty, it is tried before PyPI."""
 
 
 class CondaChannel(Table):
     name: SourceName
-    """What the lock and `channel::package` call it."""
+    """The name of the channel in the lock and in `channel::package`."""
     url: SourceAddress | None = None
-    """Its address, unless conda would find it by name. The user's settings may override it."""
+    """The channel's URL, if conda cannot find it by name. The user's settings can override it."""
 
 
-def _named(channel: object) -> object:
+def _channel_table(channel: object) -> object:
     return {"name": channel} if isinstance(channel, str) else channel
 
 
@@ -216,9 +212,9 @@ class Sources(Table):
     pip: list[PipIndex] = []
     """Indexes besides PyPI."""
     conda: list[
-        Annotated[CondaChannel, BeforeValidator(_named, json_schema_input_type=CondaChannel | str)]
+        Annotated[CondaChannel, BeforeValidator(_channel_table, json_schema_input_type=CondaChannel | str)]
     ] = []
-    """Channels, each a name or a table. The first that has a package wins; conda-forge is implied."""
+    """conda channels, as names or tables. The first with a package wins. conda-forge is always included."""
 
 
 class Runtime(Table):
@@ -233,18 +229,18 @@ class Runtime(Table):
     pip_trusted_hosts: list[Word] = []
     """Hosts that pip and uv may reach without valid TLS."""
     proxy: Address | None = None
-    """The proxy for outbound requests. Ray's own traffic is kept off it."""
+    """The proxy for outbound requests. Ray's own traffic bypasses it."""
     no_proxy: list[Word] = []
-    """More hosts, domains and ranges to keep off the proxy."""
+    """More hosts, domains and address ranges that bypass the proxy."""
     ca_certificates: list[Text] = []
     """PEM files of certificate authorities to trust."""
 
 
 class Copy(Table):
     from_: Text
-    """A file, or a folder whose .dockerignore is honoured."""
+    """The file or folder to copy. A folder's .dockerignore is honoured."""
     to: ImagePath
-    """Where it goes. A file goes into `to` when that ends in a slash."""
+    """The path in the image. If it ends in a slash, a file is copied into that folder."""
 
 
 class Run(Table):
@@ -258,24 +254,24 @@ class Spec(Table):
     extends: Text | None = None
     """Another spec to start from. Tables merge and lists append."""
     python: PythonVersion
-    """Python from conda-forge: "3.11", or an exact "3.11.9"."""
+    """The Python version, such as "3.11" or "3.11.9". Python comes from conda-forge."""
     platforms: list[Annotated[Platform, Strict(False)]] = []
-    """The platforms to lock; by default this machine's."""
+    """The platforms to lock. The default is this machine's platform."""
     as_of: date | None = None
-    """Leave out pip and conda releases after this day."""
+    """Ignore pip and conda releases published after this day."""
     default: bool = True
-    """If false, the image is taken only when named, or with --all."""
+    """If false, commands skip this image unless you name it or pass --all."""
     base: Base = Field(default_factory=Base)
     ray: Ray
     torch: Torch | None = None
     packages: Packages = Field(default_factory=Packages)
     """The main environment, whose `python` and `ray` are on PATH."""
     envs: dict[EnvName, BakedEnv] = {}
-    """Baked conda envs, for `runtime_env={"conda": NAME}`."""
+    """Extra conda envs that are built into the image, for `runtime_env={"conda": NAME}`."""
     sources: Sources = Field(default_factory=Sources)
     """Where packages come from at lock and fetch time."""
     runtime: Runtime = Field(default_factory=Runtime)
-    """What the running cluster gets."""
+    """Settings for the running cluster."""
     copy_: list[Copy] = []
-    # Each command is a layer, and layers have a budget.
+    # Each command adds a layer, and an image has a limited number of layers.
     run: list[Run] = Field(default=[], max_length=12)

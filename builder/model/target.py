@@ -1,4 +1,4 @@
-"""One image for one platform, with a current lock: what every stage after `lock` works on."""
+"""One image for one platform, with a current lock. Every stage after `lock` works on a target."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,7 +23,7 @@ class Target:
         return self.lock.platform
 
     def tag(self, native: Platform) -> str:
-        """An engine keeps one platform under a tag, so an emulated one gets a tag of its own."""
+        """Return the local tag. An engine stores one platform per tag, so an emulated one gets a suffix."""
         suffix = "" if self.platform is native else f"-{self.platform.arch}"
         return f"imagebuild/{self.name}:latest{suffix}"
 

@@ -1,4 +1,4 @@
-"""Numbers and lists as they read in a message."""
+"""Formatting of numbers and lists for messages."""
 
 from collections.abc import Sequence
 

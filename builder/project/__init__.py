@@ -85,7 +85,7 @@ class Project:
         return chosen
 
     def read_lock(self, name: str, platform: Platform) -> Lock | None:
-        """The lock as it stands, current or not; None if there is none."""
+        """Read a lock without checking that it is current. Returns None if there is none."""
         path = self.lock_path(name, platform)
         if not path.exists():
             return None

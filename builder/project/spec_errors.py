@@ -1,4 +1,4 @@
-"""Pydantic's findings, said in the spec's own words."""
+"""Turns Pydantic's validation errors into messages about the spec."""
 
 import re
 from collections.abc import Mapping
@@ -51,7 +51,7 @@ def _cause_and_remedy(finding: ErrorDetails, keys: KeyPath, origin: Origin) -> t
     if kind == "missing":
         return f"{name} is missing", f"Add {_EXAMPLES.get(key, key)}."
     if kind == "string_type" and isinstance(value, float):
-        # Only the file knows whether 3.1 was written as 3.10.
+        # TOML parses 3.10 as 3.1, so read the line to see what was written.
         line = read_text(origin.file).split("\n")[(origin.line or 1) - 1]
         written = next((n for n in re.findall(r"\d+\.\d+", line) if float(n) == value), str(value))
         return f"{key} = {written} is the number {value} in TOML", f'Write it in quotes: {key} = "{written}"'
@@ -72,7 +72,6 @@ def _keys_of(table: KeyPath) -> list[str]:
 
     node = schema
     for key in table:
-        node = resolved(
-            node.get("properties", {}).get(key) or node.get("items") or node["additionalProperties"]
-        )
+        child = node.get("properties", {}).get(key) or node.get("items") or node["additionalProperties"]
+        node = resolved(child)
     return list(node["properties"])

@@ -1,4 +1,4 @@
-"""From a spec's path to its definition."""
+"""Loads a spec file, the specs it extends and the files it refers to into a `Definition`."""
 
 import os
 from dataclasses import replace
@@ -36,7 +36,7 @@ def load_definition(path: Path) -> Definition:
 def _read_with_parents(
     path: Path, chain: list[Path], named_at: Origin | None
 ) -> tuple[dict[str, Any], Origins]:
-    """`chain` gets each file that is read."""
+    """Read a spec and merge it into those it extends. Each file that is read is appended to `chain`."""
     if os.path.realpath(path) in map(os.path.realpath, chain):
         cycle = " → ".join(shown(link) for link in (*chain, path))
         raise InputError(f"extends goes in a circle: {cycle}", "Remove one of them.", named_at)
@@ -54,7 +54,7 @@ def _read_with_parents(
 
 
 def _merge(into: dict[str, Any], child: dict[str, Any], at: KeyPath, shifts: dict[KeyPath, int]) -> None:
-    """Tables merge and lists append. `shifts` gets how far each list's items moved."""
+    """Merge tables and append lists. `shifts` records the offset of the child's items in each list."""
     for key, value in child.items():
         old = into.get(key)
         if isinstance(old, dict) and isinstance(value, dict):
@@ -73,15 +73,15 @@ def _shifted(keys: KeyPath, shifts: dict[KeyPath, int]) -> KeyPath:
 
 
 def _read_env(definition: Definition, table: Environment, at: KeyPath) -> EnvRequest:
-    def written(key: str, texts: list[str]) -> list[Located]:
+    def located(key: str, texts: list[str]) -> list[Located]:
         return [Located(text, definition.origin(*at, key, index)) for index, text in enumerate(texts)]
 
-    reader = PipReader(EnvRequest(conda=written("conda", table.conda)), definition.path.parent.parent)
-    for wanted in written("pip", table.pip):
-        reader.add_line(wanted)
-    for wanted in written("constraints", table.constraints):
-        reader.add_line(wanted, constraints=True)
-    for file in written("pip-files", table.pip_files):
+    reader = PipReader(EnvRequest(conda=located("conda", table.conda)), definition.path.parent.parent)
+    for line in located("pip", table.pip):
+        reader.add_line(line)
+    for line in located("constraints", table.constraints):
+        reader.add_line(line, constraints=True)
+    for file in located("pip-files", table.pip_files):
         reader.read_file(file.origin.file.parent / file.text, file.origin)
     if isinstance(table, BakedEnv) and table.file:
         path = definition.locate(table.file, *at, "file")

@@ -1,4 +1,4 @@
-"""Checksums of what a lock was solved from. They cover what a spec means, and not how it is spelled."""
+"""Checksums of a lock's inputs. Inputs are normalized, so reformatting a spec keeps its lock current."""
 
 import hashlib
 import json
@@ -34,7 +34,7 @@ def checksums(definition: Definition) -> dict[str, str]:
     }
     if spec.base.image:
         parts["base"] = spec.base.image
-    # Addresses are left out: a source may move, and its mirror serves the same lock.
+    # Leave out addresses, so that a lock stays current when a source moves or is mirrored.
     if indexes := [[source.name, source.packages] for source in pip_sources(definition)]:
         parts["sources.pip"] = indexes
     if len(channels := [source.name for source in conda_sources(definition)]) > 1:
@@ -46,20 +46,19 @@ def checksums(definition: Definition) -> dict[str, str]:
     for name, env in definition.envs.items():
         parts[input_name(name, "conda")] = sorted(set(map(_match_spec, env.conda)))
         parts[input_name(name, "pip")] = [
-            sorted(set(map(_requirement, w))) for w in (env.pip, env.constraints)
+            sorted(set(map(_requirement, lines))) for lines in (env.pip, env.constraints)
         ]
     return {part: hashlib.sha256(json.dumps(parts[part]).encode()).hexdigest() for part in sorted(parts)}
 
 
 def stale_parts(definition: Definition, lock: Lock) -> list[str]:
-    """The parts whose inputs changed, came or went since the lock was made."""
+    """Return the parts whose inputs were changed, added or removed since the lock was made."""
     changed = {part for part, _ in checksums(definition).items() ^ lock.inputs.items()}
     # `--hash` options matter only when they rule out a locked file.
     for name, env in definition.envs.items():
         locked = {pin.name: pin.sha256 for pin in lock.all_envs[name].pip} if name in lock.all_envs else {}
-        hashed = [
-            Dependency(w.text, w.origin, hashes=w.hashes) for w in [*env.constraints, *env.pip] if w.hashes
-        ]
+        lines = [*env.constraints, *env.pip]
+        hashed = [Dependency(line.text, line.origin, hashes=line.hashes) for line in lines if line.hashes]
         allowed = allowed_hashes(d for d in hashed if d.applies(lock.platform, lock.python))
         if any(locked[package] not in allowed[package] for package in locked.keys() & allowed.keys()):
             changed.add(input_name(name, "pip"))
@@ -75,15 +74,15 @@ def require_current(definition: Definition, platform: Platform, lock: Lock | Non
     return lock
 
 
-def _requirement(wanted: Located) -> str:
-    requirement = Requirement(wanted.text)
+def _requirement(line: Located) -> str:
+    requirement = Requirement(line.text)
     extras = ",".join(sorted(set(map(canonicalize_name, requirement.extras))))
     versions = ",".join(sorted(map(str, requirement.specifier)))
-    if direct := Direct.of(wanted.text, wanted.origin):
+    if direct := Direct.of(line.text, line.origin):
         versions = f"@{local_sha256(direct) if direct.kind == 'file' else direct.source}"
     return f"{canonicalize_name(requirement.name)}[{extras}]{versions};{requirement.marker or ''}"
 
 
-def _match_spec(wanted: Located) -> str:
-    text = " ".join(wanted.text.lower().split()).removeprefix("conda-forge::")
+def _match_spec(line: Located) -> str:
+    text = " ".join(line.text.lower().split()).removeprefix("conda-forge::")
     return re.sub(r" ?([<>=!~,|]) ?", r"\1", text)

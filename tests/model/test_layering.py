@@ -31,7 +31,7 @@ def package(kind, name, size=1, version="1", **more):
 
 
 def layers(target, *packages):
-    """The key of each layer's stage, with these packages put into the main environment."""
+    """The key of each layer's step, with these packages put into the main environment."""
     main, names = target.lock.main, {each.name for each in packages}
     pip = [each for each in main.pip if each.name not in names]
     pip += [each for each in packages if isinstance(each, PipPackage)]
@@ -47,7 +47,7 @@ def changed(old, new):
 
 @st.composite
 def crowds(draw):
-    """Up to more large packages than there are layers."""
+    """The number of large packages may exceed the number of layers."""
     noise = draw(st.randoms(use_true_random=True))
     return [
         package(kind, f"p{number}", int(2 ** noise.uniform(10, 29)))

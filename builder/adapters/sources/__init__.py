@@ -1,1 +1,1 @@
-"""Where the files that a lock names are, and getting them into the cache."""
+"""Locates the files that a lock names, and fetches them into the cache."""

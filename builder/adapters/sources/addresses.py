@@ -1,4 +1,4 @@
-"""Where each source that a lock names is to be found from this machine.
+"""Finds the address that this machine uses for each source in a lock.
 
 No address is written here: it comes from the user's settings, from the spec, from the settings of the
 source's own client, or from that client's default. Addresses have no slash at the end, and may hold a login.
@@ -35,14 +35,14 @@ class Sources:
         self._settings, self._cache = settings, cache
         self.indexes = {source.name: source for source in pip_sources(definition)} if definition else {}
         self.channels = {source.name: source for source in conda_sources(definition)} if definition else {}
-        # Downloads ask from many threads, and an answer may take a container.
-        self._asking = Lock()
+        # Many download threads look up the Debian archives, and a lookup may start a container.
+        self._archives_lock = Lock()
 
     def pip_index(self, source: str) -> str:
         """The simple index of `pypi`, of a build of torch, such as `pytorch-cu128`, or of the spec's."""
         named, is_torch = self.indexes.get(source), source.startswith(TORCH_PREFIX)
         mirrored = self._settings.pip_mirror if source == PYPI else is_torch and self._settings.torch_mirror
-        if address := self._chosen(source, None if mirrored else named):
+        if address := self._configured(source, None if mirrored else named):
             return address
         if source == PYPI:
             return self._pypi.rstrip("/")
@@ -60,9 +60,9 @@ class Sources:
             return project_files(self.pip_index(source), name, absent=absent)
 
     def conda_channel(self, source: str) -> str:
-        """A mirror serves each channel under its name, as conda's `channel_alias` does."""
+        """Return a channel's URL. A mirror serves each channel under its name, like `channel_alias`."""
         mirrored = source == CONDA_FORGE and self._settings.conda_mirror
-        if address := self._chosen(source, None if mirrored else self.channels.get(source)):
+        if address := self._configured(source, None if mirrored else self.channels.get(source)):
             return address
         if base := self._settings.conda_mirror:
             return f"{base.rstrip('/').removesuffix(f'/{source}').removesuffix(f'/{CONDA_FORGE}')}/{source}"
@@ -74,14 +74,14 @@ class Sources:
 
         return Channel(source).base_url.rstrip("/")
 
-    def _chosen(self, name: str, written: Source | None) -> str | None:
-        """The user's settings go before the spec."""
+    def _configured(self, name: str, in_spec: Source | None) -> str | None:
+        """Return the source's address from the user's settings, or else from the spec."""
         if address := self._settings.sources.get(source_variable(name)):
             return address.rstrip("/")
-        return expanded(written.url, written.origin).rstrip("/") if written and written.url else None
+        return expanded(in_spec.url, in_spec.origin).rstrip("/") if in_spec and in_spec.url else None
 
     def debian_archive(self, source: str) -> str:
-        with self._asking:
+        with self._archives_lock:
             archives = self.debian_archives
         if source not in archives:
             raise InputError(f"the lock names an unknown Debian source, {source}", _RELOCK)
@@ -147,7 +147,7 @@ class _Condarc(BaseModel):
 
 
 def _condarc_files() -> list[Path]:
-    """From the weakest to the strongest."""
+    """Return the condarc files that exist, lowest priority first."""
     home = Path.home()
     folders = [Path("/etc/conda"), home / ".config/conda", home / ".conda"]
     paths = [folder / name for folder in folders for name in (".condarc", "condarc")]
@@ -166,11 +166,11 @@ def _read_condarc(path: Path) -> dict[str, Any]:
 
 
 def _torch_index_of_uv() -> str:
-    """uv knows where PyTorch's indexes are. Kept offline, it names the page that it would have read."""
+    """Get the URL of PyTorch's indexes from uv, which logs the page it would read when run offline."""
     from uv import find_uv_bin
 
     flags = ["--torch-backend=cpu", "--offline", "--no-cache", "--verbose", f"--python={sys.executable}"]
-    asked = run([find_uv_bin(), "pip", "compile", "-", *flags], stdin="torch", env=tool_environment())
-    if found := re.search(r"(https://\S+)/cpu/torch/", asked.stderr):
+    done = run([find_uv_bin(), "pip", "compile", "-", *flags], stdin="torch", env=tool_environment())
+    if found := re.search(r"(https://\S+)/cpu/torch/", done.stderr):
         return found[1]
     raise SurroundingsError("uv does not tell where PyTorch's index is", "Set IMAGEBUILD_TORCH_MIRROR.")

@@ -1,4 +1,4 @@
-"""`[base] image`: where its blobs and its Ubuntu packages are, and what its layers hold."""
+"""Locates the blobs and Ubuntu packages of a `[base] image`, and reads system files from its layers."""
 
 import posixpath
 import re
@@ -63,7 +63,7 @@ def _in_registry(definition: Definition, file: LockedFile) -> Remote:
 def ubuntu_archives(
     settings: Settings, definition: Definition, base: LockedBase, platform: Platform
 ) -> dict[str, str]:
-    """By source name, the main one first: those that the base's own apt would use."""
+    """Return the archives that the base image's apt would use, by source name, the main one first."""
     main, security = _UBUNTU[platform], f"{_UBUNTU[platform]}-security"
     if mirror := settings.ubuntu_mirror:
         return dict.fromkeys((main, security), mirror.rstrip("/"))
@@ -80,7 +80,7 @@ def ubuntu_archives(
 
 
 def system_files(cache: Cache, definition: Definition, layers: Sequence[LockedFile]) -> dict[str, str]:
-    """The few files that describe the system, as Latin-1 text; a prefix that is there has no text."""
+    """Return the files that describe the base system, as Latin-1 text. An existing prefix maps to ""."""
     files: dict[str, str] = {}
     keys = {layer.sha256 for layer in layers}
     with cache.exclusive("base-layers"):
@@ -101,7 +101,7 @@ def system_files(cache: Cache, definition: Definition, layers: Sequence[LockedFi
 
 
 def _read_layer(path: Path) -> tuple[list[str], dict[str, str]]:
-    """What it deletes, and the system files that it writes."""
+    """Return the paths that a layer deletes, and the system files that it writes."""
     deleted, written = [], {}
     with decompressed(path) as stream, tarfile.open(fileobj=stream, mode="r|") as tar:
         for member in tar:

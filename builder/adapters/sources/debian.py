@@ -30,7 +30,7 @@ def host_is_debian() -> bool:
 
 
 def archives_at(mirror: str) -> dict[str, str]:
-    """Mirrors keep the security archive beside the main one."""
+    """Return both archives of a mirror, which keeps the security archive beside the main one."""
     return {DEBIAN: mirror.rstrip("/"), SECURITY: f"{mirror.rstrip('/')}-security"}
 
 
@@ -51,7 +51,7 @@ def archives_of_official_image() -> dict[str, str]:
 
 @contextmanager
 def official_container() -> Iterator["Container"]:
-    """It shares the host's network, so that a mirror or proxy on loopback serves it too."""
+    """Start a Debian container on the host's network, so that it reaches a mirror or proxy on loopback."""
     from builder.adapters.engine import connect, engine_errors
 
     try:

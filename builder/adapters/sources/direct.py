@@ -42,11 +42,8 @@ def make_again(cache: Cache, pin: PipPackage, direct: Direct) -> bool:
 
     with cache.scratch() as folder:
         if pin.commit:
-            url, checkout, sdist = (
-                expanded(direct.address, direct.origin),
-                folder / "checkout",
-                folder / "sdist",
-            )
+            url = expanded(direct.address, direct.origin)
+            checkout, sdist = folder / "checkout", folder / "sdist"
             checkout.mkdir()
             if not git.check_out(url, pin.commit, checkout, direct.origin):
                 return False

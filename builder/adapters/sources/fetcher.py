@@ -22,11 +22,11 @@ if TYPE_CHECKING:
     from builder.adapters.download import Remote
     from builder.adapters.sources.addresses import Sources
 
-_IF_WRONG = "Check the mirror, the proxy and the lock's history before you trust either."
+_HASH_REMEDY = "Check the mirror, the proxy and the lock's history before you trust either."
 
 
 class Fetcher:
-    """A lock names no host, so each file is looked up in this machine's settings, the spec and its base."""
+    """Fetches locked files. A lock names no host, so addresses come from the settings, spec and base."""
 
     def __init__(
         self, settings: Settings, definition: Definition | None = None, base: LockedBase | None = None
@@ -35,7 +35,7 @@ class Fetcher:
         self._cache, self._once = Cache(settings.cache_dir), Once()
 
     def fetch(self, files: Sequence[LockedFile], *, offline: bool = False) -> int:
-        """Returns the bytes downloaded."""
+        """Fetch the files that the cache lacks, and return the number of bytes downloaded."""
         if not (missing := self._missing(files)):
             return 0
         if offline:
@@ -44,14 +44,14 @@ class Fetcher:
         from builder.adapters.download import Download, download_all
 
         self._check_free_disk(missing)
-        made = [file for file in missing if _is_made_here(file)]
+        made = [file for file in missing if _is_made_locally(file)]
         downloads = [
             Download(file.filename, file.source, file.sha256, file.size, partial(self._locate, file))
             for file in missing
             if file not in made
         ]
         title = f"Download {counted(len(downloads), 'file')}"
-        received, lost = download_all(self._cache, self._cache.files, title, downloads, _IF_WRONG)
+        received, lost = download_all(self._cache, self._cache.files, title, downloads, _HASH_REMEDY)
         hashes = {file.sha256 for file in lost}
         if gone := [*(file for file in missing if file.sha256 in hashes), *self.gone(made)]:
             cause = f"{' and '.join(sorted({file.source for file in gone}))} no longer has {_names(gone)}"
@@ -59,14 +59,14 @@ class Fetcher:
         return received + sum(file.size for file in made if file.source != "file")
 
     def gone(self, files: Sequence[LockedFile]) -> list[LockedFile]:
-        """The files that neither the cache nor their source has. Those that are made here get cached."""
+        """Return the files that neither the cache nor their source has. This caches local and git files."""
         if not (missing := self._missing(files)):
             return []
         from builder.adapters.download import CONNECTIONS
         from builder.adapters.http import naming
 
         def exists(file: LockedFile) -> bool:
-            if _is_made_here(file):
+            if _is_made_locally(file):
                 return bool((direct := self._direct(file)) and make_again(self._cache, file, direct))
             with naming(file.source):
                 return bool((remote := self._locate(file)) and remote.exists())
@@ -86,7 +86,7 @@ class Fetcher:
         return self._once("sources", lambda: Sources(self._settings, self._cache, self._definition))
 
     def _locate(self, file: LockedFile) -> "Remote | None":
-        """None if the file's source does not list it."""
+        """Find where to download a file. Returns None if its source does not list it."""
         from builder.adapters.credentials import expanded
         from builder.adapters.download import Remote
         from builder.adapters.sources import base_image
@@ -103,8 +103,8 @@ class Fetcher:
         return next((Remote(each.url) for each in page if each.filename == file.filename), None)
 
     def _direct(self, file: LockedFile) -> Direct | None:
-        written = direct_requirements(self._definition) if self._definition else []
-        named = (each for each in written if (each.name, each.source) == (file.name, file.source))
+        requirements = direct_requirements(self._definition) if self._definition else []
+        named = (each for each in requirements if (each.name, each.source) == (file.name, file.source))
         return next(
             (each for each in named if each.kind != "file" or local_sha256(each) == file.sha256), None
         )
@@ -112,10 +112,8 @@ class Fetcher:
     def _check_free_disk(self, files: Sequence[LockedFile]) -> None:
         from builder.adapters.download import bytes_begun
 
-        needed, root = (
-            sum(file.size - bytes_begun(self._cache, file.sha256) for file in files),
-            self._cache.root,
-        )
+        root = self._cache.root
+        needed = sum(file.size - bytes_begun(self._cache, file.sha256) for file in files)
         if needed > (free := shutil.disk_usage(root).free):
             raise SurroundingsError(
                 f"the downloads need {human_size(needed)}, and {root} has {human_size(free)} free",
@@ -123,7 +121,7 @@ class Fetcher:
             )
 
 
-def _is_made_here(file: LockedFile) -> TypeGuard[PipPackage]:
+def _is_made_locally(file: LockedFile) -> TypeGuard[PipPackage]:
     """Whether it is copied from beside the spec or packed from a git commit, and not downloaded."""
     return isinstance(file, PipPackage) and (file.source == "file" or bool(file.commit))
 
