@@ -165,6 +165,10 @@ class Testbed:
         self.sandbox.stop(node.pod.container)
         self.nodes.remove(node)
 
+    def history(self) -> list[str]:
+        """The command that made each of the image's layers, oldest first."""
+        return self.sandbox.history(self.image_id)
+
     def captured(self) -> list[str]:
         """The URLs of requests that were meant for the cluster itself, but went to the proxy."""
         if "outside" not in vars(self):  # The proxy has not started.

@@ -58,7 +58,7 @@ def _places(testbed: Testbed) -> Iterator[tuple[str, str]]:
     variables, image = testbed.variables, testbed.image
     for name, value in variables.items():
         yield f"the variable {name}", f"{name}={value}"
-    for number, command in enumerate(testbed.sandbox.history(testbed.image_id), 1):
+    for number, command in enumerate(testbed.history(), 1):
         yield f"step {number} of the history", command
     homes = ["/root", "/home/*", variables.get("HOME", "/root")]
     prefixes = [*(env.prefix for env in image.envs), *filter(None, [image.conda_root])]
