@@ -27,7 +27,7 @@ def diff_against(project: Project, definition: Definition, platform: Platform, a
 
 
 def _lock_at(path: Path, revision: str) -> Lock | None:
-    """None if the revision has no such file."""
+    """The lock at a git revision, or None if the file is not there."""
     git = ("git", "-C", path.parent)
     commit = run([*git, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}"])
     if commit.code:
@@ -38,7 +38,7 @@ def _lock_at(path: Path, revision: str) -> Lock | None:
 
 
 def changes_between(definition: Definition, old: Lock | None, new: Lock) -> list[PackageChange]:
-    # Another Python or glibc takes other wheels of the same release.
+    # With another Python or glibc, other wheels of the same release are expected.
     same_wheels = old is not None and _wheel_target(old) == _wheel_target(new)
     found = []
     for change in changed_pins(old, new):
@@ -72,7 +72,10 @@ def _move(was: LockedFile | None, now: LockedFile | None) -> Move:
 
 
 def hash_alarm(was: LockedFile, now: LockedFile, same_wheels: bool = False) -> str | None:
-    """conda numbers its rebuilds, and a base image's tag and a git branch are meant to move."""
+    """A warning if one version's file changed unexpectedly.
+
+    Changes are expected from a base image's tag, a git branch, and a conda rebuild under a new name.
+    """
     hashes = f"{was.sha256[:12]} → {now.sha256[:12]}"
     if _kind(now) is Kind.BASE or getattr(was, "commit", None) != getattr(now, "commit", None):
         return None

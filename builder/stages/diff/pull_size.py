@@ -13,7 +13,7 @@ from builder.stages.plan.steps import plan_image
 
 
 def pull_between(project: Project, definition: Definition, old: Lock | None, new: Lock) -> Pull:
-    """Both locks are planned with today's spec and app files, so only the lock's share counts."""
+    """The download size. Both locks are planned with today's spec and app, so only pins differ."""
     before, after = _layers(project, definition, old) if old else [], _layers(project, definition, new)
     common, exact = 0, True
     for (was_built, was_from, _), (built, made_from, _) in zip(before, after, strict=False):
@@ -30,7 +30,7 @@ def pull_between(project: Project, definition: Definition, old: Lock | None, new
 
 
 def _layers(project: Project, definition: Definition, lock: Lock) -> list[tuple[Layer | None, object, int]]:
-    """For each layer: itself if it is built, what it is made from, and the size of its packages' files."""
+    """For each layer: the built layer if it is cached, its inputs, and the size of its packages."""
     plan = plan_image(Target(definition, lock, project.build_dir(definition.name, lock.platform)))
     built = {
         layer.name: layer
@@ -40,14 +40,14 @@ def _layers(project: Project, definition: Definition, lock: Lock) -> list[tuple[
     layers: list[tuple[Layer | None, object, int]] = []
     for name, step in plan.layers.items():
         files = _files_in(name, step, lock)
-        # These steps make several layers, so their keys say nothing of each.
+        # These steps make several layers under one key, so identify each layer by its files.
         source = sorted(files) if isinstance(step, BaseImage | Conda) else step.key
         layers.append((built.get(name), (name, source), sum(files.values())))
     return layers
 
 
 def _files_in(layer: str, step: Step, lock: Lock) -> dict[str, int]:
-    """Their sizes, by hash."""
+    """The sizes of the locked files in a layer, by hash."""
     files = step.locked_files()
     if isinstance(step, BaseImage):
         files = [step.image.layers[step.layer_names.index(layer)]]

@@ -39,17 +39,17 @@ def why_locked(
                 queue.append(user)
         if name in roots and not paths[name]:
             break
-    # What nothing needs was asked for, if only by an earlier spec.
+    # A package that nothing needs was requested directly, perhaps by an earlier spec.
     tops = [name for name in queue if name in roots or not users[name]]
     return [roots.get(name, name) for name in tops], paths[tops[0]][:-1] if tops else []
 
 
 def _requirements(definition: Definition, lock: Lock, env: str) -> dict[str, str]:
-    """By package name."""
+    """The text of each of the env's requirements, by package name."""
     request, torch = definition.envs.get(env), definition.spec.torch
     texts = [f"python={definition.spec.python}", "pip", f"ray[{','.join(lock.ray.extras)}]"]
     texts += ["torch"] if torch and env == MAIN else []
-    # An address may hold a login, and says nothing that the name does not.
+    # Drop a requirement's URL, which may contain a login.
     texts += [
         each.text.partition("@")[0].strip() for each in ([*request.conda, *request.pip] if request else [])
     ]

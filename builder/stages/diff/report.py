@@ -11,7 +11,7 @@ _SIGNS = {Move.ADDED: "+", Move.REMOVED: "-", Move.UPGRADED: "↑", Move.DOWNGRA
 
 
 def diff_text(diff: LockDiff) -> str:
-    lines = [f"{diff.name} ({diff.platform}): {_since(diff)}", *change_lines(diff.changed)]
+    lines = [f"{diff.name} ({diff.platform}): {_since(diff, diff.against)}", *change_lines(diff.changed)]
     return "\n".join(lines + ([pull_sentence(diff.pull)] if diff.changed else []))
 
 
@@ -20,8 +20,8 @@ def diff_markdown(diff: LockDiff) -> str:
     return document([*blocks, *change_blocks(diff.changed), pull_sentence(diff.pull) if diff.changed else ""])
 
 
-def _since(diff: LockDiff, against: str | None = None) -> str:
-    return f"{count_changes(diff.changed)} since {against or diff.against}"
+def _since(diff: LockDiff, against: str) -> str:
+    return f"{count_changes(diff.changed)} since {against}"
 
 
 def count_changes(changes: Sequence[PackageChange]) -> str:
@@ -49,7 +49,7 @@ def _reason(change: PackageChange) -> str:
 
 
 def _by_part(changes: Sequence[PackageChange]) -> dict[str, list[PackageChange]]:
-    """The envs first, where a reader's own packages are."""
+    """Group the changes by part. The envs come first, since they hold the user's own packages."""
     parts: dict[str, list[PackageChange]] = {}
     for change in sorted(changes, key=lambda change: change.env is None):
         parts.setdefault(change.part, []).append(change)

@@ -1,4 +1,4 @@
-"""The order of versions, which pip, conda and Debian each have their own rules for."""
+"""Compares versions by the rules of pip, conda or Debian."""
 
 import re
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ def is_older(kind: Kind, version: str, other: str) -> bool:
 
 
 def _debian_fields(version: str) -> Iterator[list[tuple[list[int], int]]]:
-    """Epoch, upstream version and revision, as runs of text and number. `~` sorts before nothing."""
+    """Epoch, upstream version and revision, as runs of text and number. `~` sorts before all else."""
     epoch, _, rest = version.partition(":") if ":" in version else ("0", "", version)
     for field in (epoch, *(rest.rsplit("-", 1) if "-" in rest else (rest, "0"))):
         yield [

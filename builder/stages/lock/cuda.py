@@ -1,4 +1,4 @@
-"""Keeps an env's CUDA from changing its major version unasked, and from coming in twice."""
+"""Keeps an env on its major CUDA version, and refuses CUDA from both conda and pip."""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,7 +6,7 @@ from builder.model.cuda import CONDA_RUNTIMES, cuda_of_wheels, env_facts, runtim
 from builder.model.dependency import Dependency
 from builder.model.lock import LockedEnv
 from builder.progress import log
-from builder.stages.lock.conflicts import ConflictError, bringing
+from builder.stages.lock.conflicts import ConflictError, requiring
 
 
 def major_of(versions: Mapping[str, str]) -> str | None:
@@ -15,19 +15,19 @@ def major_of(versions: Mapping[str, str]) -> str | None:
 
 
 def same_major(old: Mapping[str, str], new: Mapping[str, str]) -> list[Dependency]:
-    """Limits that would keep the old versions' CUDA, if the new ones leave it."""
+    """Limits that restore the old major CUDA version. Empty if the new versions keep it."""
     before, after = major_of(old), major_of(new)
     if not (before and after) or before == after:
         return []
     return [Dependency(f"{name}=={before}.*", f"the lock has CUDA {before}") for name in runtime_wheels()]
 
 
-def report_kept(kept: Mapping[str, str], passed_over: Mapping[str, str]) -> None:
-    moved = sorted(name for name in kept.keys() & passed_over.keys() if kept[name] != passed_over[name])
-    users = [f"{name} {passed_over[name]}" for name in moved if not name.startswith(("nvidia-", "cuda-"))]
+def report_kept(kept: Mapping[str, str], rejected: Mapping[str, str]) -> None:
+    moved = sorted(name for name in kept.keys() & rejected.keys() if kept[name] != rejected[name])
+    users = [f"{name} {rejected[name]}" for name in moved if not name.startswith(("nvidia-", "cuda-"))]
     log.warning(
         "kept CUDA %s, since CUDA %s needs another driver; to move, ask for %s in the spec",
-        *(cuda_of_wheels(kept), cuda_of_wheels(passed_over), ", ".join(users) or "its wheels"),
+        *(cuda_of_wheels(kept), cuda_of_wheels(rejected), ", ".join(users) or "its wheels"),
     )
 
 
@@ -45,9 +45,9 @@ def refuse_two_cudas(env: LockedEnv, conda: Sequence[Dependency], pip: Sequence[
     wheels = {pin.name: pin.version for pin in env.pip}
     if not from_conda or not (version := cuda_of_wheels(wheels)):
         return
-    conda_side = bringing(conda, {p.name: p.needs for p in env.conda}, CONDA_RUNTIMES)
+    conda_side = requiring(conda, {p.name: p.needs for p in env.conda}, CONDA_RUNTIMES)
     runtimes = wheels.keys() & set(runtime_wheels()) or ["torch"]
-    pip_side = bringing(pip, {pin.name: pin.needs for pin in env.pip}, runtimes)
+    pip_side = requiring(pip, {pin.name: pin.needs for pin in env.pip}, runtimes)
     raise ConflictError(
         [*conda_side, *pip_side],
         f"conda brings CUDA as {from_conda[0].name} {from_conda[0].version}, and pip brings CUDA {version} "

@@ -1,6 +1,6 @@
-"""One environment: conda goes first, and pip adds what conda did not install."""
+"""Solves one env: conda goes first, and pip adds what conda did not install."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -15,14 +15,14 @@ from builder.model.sources import is_direct
 from builder.progress import log
 from builder.stages.lock.conda.distributions import distributions
 from builder.stages.lock.conda.solver import CondaSolver, broken_limits, python_of
-from builder.stages.lock.conflicts import ConflictError, bringing
+from builder.stages.lock.conflicts import ConflictError, requiring
 from builder.stages.lock.cuda import major_of, refuse_two_cudas, report_kept, report_move, same_major
 from builder.stages.lock.job import LockJob
 from builder.stages.lock.pip.direct import direct_pin
 from builder.stages.lock.pip.resolvers import BY_CONDA, Installed, PipProblem, Resolution
 from builder.stages.lock.pip.solver import PipSolver
 from builder.stages.lock.pip.torch import TorchBuild, matching_audio
-from builder.stages.lock.ray import COMMON_EXTRAS, avoidance, report_steering
+from builder.stages.lock.ray import COMMON_EXTRAS, avoidance, report_avoided
 
 NOTHING = LockedEnv(conda=(), pip=())
 # conda installs these only for pip's sake, so a pip package may ask for other versions of them.
@@ -36,9 +36,9 @@ class EnvProblem:
     limits: Sequence[Dependency]
     old: LockedEnv
     conda_is_current: bool
-    """Whether the old conda pins answer `conda` still."""
+    """Whether the old conda pins still satisfy `conda`."""
     main: LockedEnv = NOTHING
-    """What a baked env shares its versions with."""
+    """For a baked env, the main env, whose versions it prefers."""
     rows: Sequence[Incompatibility] = ()
     torch: TorchBuild = field(default_factory=TorchBuild)
 
@@ -62,61 +62,60 @@ class EnvSolver:
         return self._pips[python]
 
     def solve_conda(
-        self, problem: EnvProblem, found: Sequence[CondaPackage] = (), wishes: Sequence[Dependency] = ()
+        self, problem: EnvProblem, found: Sequence[CondaPackage] = (), soft_limits: Sequence[Dependency] = ()
     ) -> tuple[CondaPackage, ...]:
-        """`found` is an earlier answer in this run, which stands if it meets the limits."""
+        """Solve the conda packages. `found`, an earlier solution, is reused if it meets the limits."""
         job, old = self._job, problem.old.conda
         kept = [p for p in old if job.keeps(p) and not any(map(job.upgrades, p.versions()))]
         if not found and problem.conda_is_current and len(kept) == len(old):
             found = old
         python = python_of(found).version if found else job.definition.spec.python
-        limits = [d for d in [*problem.requirements, *problem.all_limits] if self.applies(d, python)]
-        if found and not any(broken_limits(found, [*limits, *wishes])):
+        limits = self.applicable([*problem.requirements, *problem.all_limits], python)
+        if found and not any(broken_limits(found, [*limits, *soft_limits])):
             return tuple(found)
         shared = [Dependency(f"{pin.name}=={pin.version}", "as in the main env") for pin in problem.main.pip]
         prefer = found or [*kept, *problem.main.conda]
-        return self._conda.solve_env(problem.conda, limits, [*shared, *wishes], prefer)
+        return self._conda.solve_env(problem.conda, limits, [*shared, *soft_limits], prefer)
 
     def solve(self, problem: EnvProblem, found: Sequence[CondaPackage] = ()) -> LockedEnv:
         conda = self.solve_conda(problem, found)
         _refuse_taken(problem, conda)
         try:
-            question, answer = self._solve_pip_freely(problem, conda)
-            if wishes := [
-                Dependency(
-                    f"{name}{'<=' if Version(wanted) < Version(version) else '>='}{wanted}",
-                    "for pip's packages",
-                )
-                for name, version in _owned(conda).items()
-                if _is_version(version)
-                and Version(wanted := answer.versions.get(name, version)) != Version(version)
-            ]:
-                conda = self.solve_conda(problem, conda, wishes)
-                question, answer = self._solve_pip(problem, conda, movable=())
+            pip_problem, resolution = self._solve_pip_relaxed(problem, conda)
+            # Where pip's packages need another version than conda chose, ask conda for that version.
+            soft_limits = []
+            for name, version in _owned(conda).items():
+                needed = resolution.versions.get(name, version)
+                if _is_version(version) and Version(needed) != Version(version):
+                    operator = "<=" if Version(needed) < Version(version) else ">="
+                    soft_limits.append(Dependency(f"{name}{operator}{needed}", "for pip's packages"))
+            if soft_limits:
+                conda = self.solve_conda(problem, conda, soft_limits)
+                pip_problem, resolution = self._solve_pip(problem, conda, movable=())
         except ConflictError as conflict:
-            owned = {dependency.name for dependency in conflict.dependencies if dependency.reason == BY_CONDA}
-            raise ConflictError(
-                [*_askers(problem, conda, owned), *conflict.dependencies], conflict.explanation
-            ) from None
-        _refuse_unknown_extras(problem.pip, answer)
-        names = answer.versions.keys() - _owned(conda).keys()
-        pip = self.pip(question.python).pins(question, answer, names, [*problem.old.pip, *problem.main.pip])
+            owned = {d.name for d in conflict.dependencies if d.reason == BY_CONDA}
+            culprits = _conda_roots(problem, conda, owned)
+            raise ConflictError([*culprits, *conflict.dependencies], conflict.explanation) from None
+        _refuse_unknown_extras(problem.pip, resolution)
+        names = resolution.versions.keys() - _owned(conda).keys()
+        known = [*problem.old.pip, *problem.main.pip]
+        pip = self.pip(pip_problem.python).pins(pip_problem, resolution, names, known)
         env = LockedEnv(conda=conda, pip=pip)
         refuse_two_cudas(env, problem.conda, problem.pip)
         return env
 
     def report_surprises(self, name: str, problem: EnvProblem, env: LockedEnv) -> None:
-        """Say what is surprising about the new pins."""
+        """Log avoided incompatibilities, a change of CUDA, and pins that are years out of date."""
         pip = self.pip(python_of(env.conda).version)
         new = dict(env.versions().items() - problem.old.versions().items() - problem.main.versions().items())
-        report_steering(problem.rows, new, pip.releases)
+        report_avoided(problem.rows, new, pip.releases)
         report_move(name, problem.old, env)
         limited = {d.name for d in [*problem.pip, *problem.all_limits] if d.requirement.specifier}
         free = [p for p in env.pip if p.name in new and p.name not in limited and not is_direct(p.source)]
-        # An old Ray asks for packages of its own time, which is no surprise.
-        era = next((file.uploaded for file in pip.releases.files("ray", env.versions()["ray"])), None)
+        # An old Ray needs packages of its own age, so measure a pin's age from Ray's release.
+        ray_date = next((file.uploaded for file in pip.releases.files("ray", env.versions()["ray"])), None)
         for pin in free:
-            newest = pip.years_behind(pin.name, pin.version, pin.source, era)
+            newest = pip.years_behind(pin.name, pin.version, pin.source, ray_date)
             # torch names the exact NVIDIA wheels that it was built with, however old they are.
             if newest and not pin.name.startswith(("nvidia-", "cuda-")):
                 users = ", ".join(other.name for other in env.pip if pin.name in other.needs) or "the spec"
@@ -127,8 +126,8 @@ class EnvSolver:
                 )
 
     def direct_pins(self, problem: EnvProblem, python: str) -> dict[str, PipPackage]:
-        """A baked env gets those of the main env too, unless it asks for another version."""
-        dependencies = [d for d in [*problem.pip, *problem.limits] if self.applies(d, python)]
+        """Pin the direct references. A baked env inherits main's, unless it asks for another version."""
+        dependencies = self.applicable([*problem.pip, *problem.limits], python)
         pins = {
             pin.name: pin
             for pin in problem.main.pip
@@ -141,21 +140,19 @@ class EnvSolver:
             if dependency.direct:
                 known = [*problem.main.pip, *problem.old.pip]
                 pin = direct_pin(self._job, self.pip(python).releases, dependency.direct, known)
-                if (
-                    first.setdefault(pin.name, dependency) != dependency
-                    and pins[pin.name].sha256 != pin.sha256
-                ):
-                    raise ConflictError([first[pin.name], dependency], "They name different files.")
+                earlier = first.setdefault(pin.name, dependency)
+                if earlier != dependency and pins[pin.name].sha256 != pin.sha256:
+                    raise ConflictError([earlier, dependency], "They name different files.")
                 pins[pin.name] = pin
         return pins
 
-    def applies(self, dependency: Dependency, python: str) -> bool:
-        return dependency.applies(self._job.platform, python)
+    def applicable(self, dependencies: Iterable[Dependency], python: str) -> list[Dependency]:
+        return [dependency for dependency in dependencies if dependency.applies(self._job.platform, python)]
 
-    def _solve_pip_freely(
+    def _solve_pip_relaxed(
         self, problem: EnvProblem, conda: Sequence[CondaPackage]
     ) -> tuple[PipProblem, Resolution]:
-        """conda chose without knowing pip's packages, so each of its choices that they rule out is let go."""
+        """Solve pip's packages. conda chose first, so any of its versions that conflicts may move."""
         movable = set(_PIP_TOOLING)
         while True:
             try:
@@ -168,7 +165,7 @@ class EnvSolver:
     def _solve_pip(
         self, problem: EnvProblem, conda: Sequence[CondaPackage], movable: Sequence[str]
     ) -> tuple[PipProblem, Resolution]:
-        """For a name in `movable`, the resolver may answer with another version than conda's."""
+        """Solve pip's packages on top of conda's. Only names in `movable` may differ from conda's."""
         job, python, owned = self._job, python_of(conda).version, _owned(conda)
         pip = self.pip(python)
         pip.releases.load(["ray", *movable])
@@ -180,55 +177,51 @@ class EnvSolver:
         installed = [
             Installed(name, version, requires[f"{name}=={version}"])
             for name, version in owned.items()
-            # Only a version that the index has can be a mere preference.
+            # A version that the pip index lacks cannot be a preference, so it stays fixed.
             if _is_version(version) and not (name in movable and pip.releases.files(name, version))
         ]
-        # A release whose file is gone stays too, if it has another.
+        # Prefer a release even if its locked file is gone, since it may have another file.
         kept = {pin.name: pin.version for pin in problem.old.pip if not job.upgrades(pin.name)}
         kept |= problem.main.versions()
-        question = PipProblem(
+        pip_problem = PipProblem(
             pip.releases,
-            [dependency for dependency in problem.requirements if self.applies(dependency, python)],
-            [
-                *(d for d in problem.all_limits if self.applies(d, python)),
-                *pip.limits_for_gone(problem.old.pip),
-            ],
+            self.applicable(problem.requirements, python),
+            [*self.applicable(problem.all_limits, python), *pip.limits_for_gone(problem.old.pip)],
             prefer={name: version for name, version in (kept | owned).items() if _is_version(version)},
             installed=installed,
             claims=problem.torch.claims,
             direct={n: pin for n, pin in self.direct_pins(problem, python).items() if n not in owned},
         )
-        # Whoever asks for an upgrade wants the newest release, whatever else it moves.
+        # --upgrade-package asks for the newest release, even if other old pins must move for it.
         hold = problem.main.versions() if job.options.upgrade_packages else kept
         hold = {name: hold[name] for name in sorted(hold.keys() - owned.keys()) if _is_version(hold[name])}
-        answer = pip.solve(question, hold)
-        if limits := same_major(problem.old.versions(), answer.versions):
-            # If the spec asks for the other CUDA, this is a conflict, and the move is announced instead.
+        resolution = pip.solve(pip_problem, hold)
+        if limits := same_major(problem.old.versions(), resolution.versions):
+            # This conflicts if the spec needs the new CUDA. Then the move stays, and is reported later.
             with suppress(ConflictError):
-                steady = replace(question, limits=[*question.limits, *limits])
-                other = pip.solve(steady, hold)
+                limited = replace(pip_problem, limits=[*pip_problem.limits, *limits])
+                other = pip.solve(limited, hold)
                 if major_of(other.versions) == major_of(problem.old.versions()):
-                    report_kept(other.versions, answer.versions)
-                    question, answer = steady, other
-        if limits := matching_audio(answer.versions):
-            question = replace(question, limits=[*question.limits, *limits])
-            answer = pip.solve(question, hold)
-        return question, answer
+                    report_kept(other.versions, resolution.versions)
+                    pip_problem, resolution = limited, other
+        if limits := matching_audio(resolution.versions):
+            pip_problem = replace(pip_problem, limits=[*pip_problem.limits, *limits])
+            resolution = pip.solve(pip_problem, hold)
+        return pip_problem, resolution
 
 
 def _refuse_taken(problem: EnvProblem, conda: Sequence[CondaPackage]) -> None:
-    """A file or a build that the spec names must not give way to conda's package of that name."""
+    """Refuse a conda package that would replace a file or a torch build that the spec names."""
     named = [dependency for dependency in problem.pip if dependency.direct] + list(problem.torch.limits)
     if taken := [dependency for dependency in named if dependency.name in _owned(conda)]:
-        raise ConflictError(
-            [*_askers(problem, conda, {taken[0].name}), *taken], f"conda installs {taken[0].name} too."
-        )
+        culprits = _conda_roots(problem, conda, {taken[0].name})
+        raise ConflictError([*culprits, *taken], f"conda installs {taken[0].name} too.")
 
 
-def _askers(problem: EnvProblem, conda: Sequence[CondaPackage], names: Set[str]) -> list[Dependency]:
+def _conda_roots(problem: EnvProblem, conda: Sequence[CondaPackage], names: Set[str]) -> list[Dependency]:
     """The conda requirements that bring in one of these Python distributions."""
-    holders = [p.name for p in conda if not names.isdisjoint(p.versions())]
-    return bringing(problem.conda, {package.name: package.needs for package in conda}, holders)
+    providers = [p.name for p in conda if not names.isdisjoint(p.versions())]
+    return requiring(problem.conda, {package.name: package.needs for package in conda}, providers)
 
 
 def _owned(conda: Sequence[CondaPackage]) -> dict[str, str]:
@@ -241,17 +234,11 @@ def _is_version(text: str) -> bool:
     return False
 
 
-def _refuse_unknown_extras(requirements: Sequence[Dependency], answer: Resolution) -> None:
-    for name, extra in answer.unknown_extras:
-        for dependency in requirements:
-            if dependency.name == name and canonicalize_name(extra) in map(
-                canonicalize_name, dependency.requirement.extras
-            ):
-                hint = (
-                    nearest(extra, set(COMMON_EXTRAS) - {extra})
-                    if name == "ray"
-                    else "Correct it, or remove it."
-                )
-                raise InputError(
-                    f"{name} {answer.versions[name]} has no extra {extra}", hint, dependency.origin
-                )
+def _refuse_unknown_extras(requirements: Sequence[Dependency], resolution: Resolution) -> None:
+    for name, extra in resolution.unknown_extras:
+        for dependency in (d for d in requirements if d.name == name):
+            if canonicalize_name(extra) in map(canonicalize_name, dependency.requirement.extras):
+                cause = f"{name} {resolution.versions[name]} has no extra {extra}"
+                others = set(COMMON_EXTRAS) - {extra}
+                hint = nearest(extra, others) if name == "ray" else "Correct it, or remove it."
+                raise InputError(cause, hint, dependency.origin)

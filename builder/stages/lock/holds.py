@@ -1,4 +1,4 @@
-"""Holds: the upgrades that `refresh` found to break an image, and a lock that does without them."""
+"""Solves a lock without the upgrades that `refresh` found to break the image."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -56,7 +56,7 @@ def units(lock: Lock) -> dict[Unit, list[LockedFile]]:
 
 
 def moves(old: Lock, new: Lock) -> dict[Unit, tuple[str, str]]:
-    """The old and new version of each unit in which a file was replaced, and not only added or removed."""
+    """The old and new version of each unit with a replaced file. Added and removed files do not count."""
     replaced, found = defaultdict(list), {}
     # holds.json stores these texts, with the base image first.
     for part, name, was, now in sorted(
@@ -71,7 +71,7 @@ def moves(old: Lock, new: Lock) -> dict[Unit, tuple[str, str]]:
 
 
 def _versions(unit: Unit, pairs: Sequence[tuple[LockedFile, ...]]) -> str:
-    """Of the first pin in each pair, in enough words to tell it from the second."""
+    """Describe the first pin of each pair, in enough detail to tell it from the second."""
     return ", ".join(
         pin.filename
         if pin.version == other.version
@@ -82,14 +82,14 @@ def _versions(unit: Unit, pairs: Sequence[tuple[LockedFile, ...]]) -> str:
     )
 
 
-def holdable(job: LockJob, old: Lock, new: Lock, wanted: Collection[Unit]) -> list[Unit]:
-    """Those of `wanted` that moved, and whose old files can still be had and still suit the spec."""
+def holdable(job: LockJob, old: Lock, new: Lock, candidates: Collection[Unit]) -> list[Unit]:
+    """The candidates that moved, and whose old files are still available and still suit the spec."""
     pins, hashes = units(old), {file.sha256 for file in new.files()}
-    moved = [unit for unit in moves(old, new) if unit in wanted]
+    moved = [unit for unit in moves(old, new) if unit in candidates]
     replaced = [pin for unit in moved for pin in pins[unit] if pin.sha256 not in hashes]
     gone = {file.sha256 for file in job.gone_from(old, replaced)}
 
-    def purpose(lock: Lock) -> object:
+    def system_inputs(lock: Lock) -> object:
         groups = {package.group for package in lock.debian.packages}
         return groups, lock.inputs.get("debian"), lock.inputs.get("base")
 
@@ -97,14 +97,14 @@ def holdable(job: LockJob, old: Lock, new: Lock, wanted: Collection[Unit]) -> li
         unit
         for unit in moved
         if not any(pin.sha256 in gone for pin in pins[unit])
-        and (unit != SYSTEM or purpose(old) == purpose(new))
+        and (unit != SYSTEM or system_inputs(old) == system_inputs(new))
     ]
 
 
 def hold_back(job: LockJob, old: Lock, new: Lock, held: Collection[Unit]) -> Lock:
-    """`new`, solved again with these units as in `old`. Other pins move only if they must.
+    """Solve `new` again, with the held units as they are in `old`. Other pins move only if they must.
 
-    A unit that the resolvers cannot hold is let go.
+    A hold that causes a conflict is dropped.
     """
     origin = Origin(holds_path(job))
     options = replace(job.options, upgrade=False, upgrade_packages=(), already_locked=old.files())
@@ -125,10 +125,10 @@ def hold_back(job: LockJob, old: Lock, new: Lock, held: Collection[Unit]) -> Loc
             lock = ImageSolver(limited, _with_old_files(old, new, held)).solve()
         except ConflictError as conflict:
             named = {dependency.name for dependency in conflict.dependencies if dependency.origin == origin}
-            if not (in_the_way := {unit for unit in held if canonicalize_name(unit.name) in named}):
+            if not (conflicting := {unit for unit in held if canonicalize_name(unit.name) in named}):
                 raise
             log.debug("cannot hold %s: %s", ", ".join(sorted(named)), conflict.cause)
-            held = set(held) - in_the_way
+            held = set(held) - conflicting
         else:
             program = {"conda": old.conda} if PROGRAM in held else {}
             return lock.model_copy(update={"inputs": new.inputs, **program})
@@ -138,7 +138,7 @@ def hold_back(job: LockJob, old: Lock, new: Lock, held: Collection[Unit]) -> Loc
 def _held_pins(
     old: LockedEnv, new: LockedEnv, held: Collection[Unit]
 ) -> tuple[list[CondaPackage], list[PipPackage]]:
-    # A conda spec installs its package, so one that the env has lost is not asked for.
+    # A conda spec would install its package, so skip those that the env no longer has.
     present = {pin.name for pin in new.conda}
     return (
         [pin for pin in old.conda if Unit(Kind.CONDA, pin.name) in held and pin.name in present],
@@ -147,7 +147,7 @@ def _held_pins(
 
 
 def _with_old_files(old: Lock, new: Lock, held: Collection[Unit]) -> Lock:
-    """The solvers keep the files of the lock that they start from, which a version alone does not fix."""
+    """`new` with the held units' old files. A version may have several, and solvers keep these."""
     envs = dict(new.all_envs)
     for name in envs.keys() & old.all_envs.keys():
         kept = {pin.name: pin for pin in _held_pins(old.all_envs[name], envs[name], held)[1]}
@@ -161,16 +161,16 @@ def _with_old_files(old: Lock, new: Lock, held: Collection[Unit]) -> Lock:
 
 
 def respect_holds(job: LockJob, old: Lock, new: Lock) -> tuple[Lock, list[Hold]]:
-    """For `lock`: the lock to write, and the holds that still stand.
+    """Apply holds.json for `imagebuild lock`. Returns the lock to write and the remaining holds.
 
-    A hold gives way to the spec, and to `--upgrade-package` with its name.
+    A hold is lifted if the spec rules it out, or if `--upgrade-package` names it.
     """
     holds = read_holds(holds_path(job))
     by_name = replace(job, options=replace(job.options, upgrade=False))
-    wanted = {Unit.of(hold) for hold in holds if not by_name.upgrades(hold.package)}
+    held = {Unit.of(hold) for hold in holds if not by_name.upgrades(hold.package)}
     offered = moves(old, new) if holds else {}
-    if wanted & offered.keys():
-        new = hold_back(job, old, new, holdable(job, old, new, wanted))
+    if held & offered.keys():
+        new = hold_back(job, old, new, holdable(job, old, new, held))
     unmoved = units(new).keys() - moves(old, new).keys() if holds else set()
     for hold in holds:
         if Unit.of(hold) not in unmoved:

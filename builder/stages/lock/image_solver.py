@@ -25,7 +25,7 @@ from builder.stages.lock.system.debian import solve_debian
 _PIP = Dependency("pip", "every env has it")
 # torch.compile builds a small C module for each of triton's kernels.
 _FOR_TRITON = ("gcc", "libc6-dev")
-# A change in one of these calls for solving every env again.
+# If one of these inputs changes, every env is solved again.
 _FOR_CONDA = {"python", "as-of", "glibc", "sources.conda"}
 _FOR_PIP = {"ray", "torch", "sources.pip"}
 
@@ -47,10 +47,9 @@ class ImageSolver:
     def solve(self) -> Lock:
         job, old = self._job, self._old
         with ThreadPoolExecutor() as pool:
-            # Debian's part depends on the envs only through compilers, so it starts on a guess.
-            guess = _tools_for(
-                old.all_envs.values() if old else [], bool(self._definition.spec.torch and not old)
-            )
+            # The envs only decide whether Debian's part has compilers, so guess that and start apt now.
+            old_envs = old.all_envs.values() if old else []
+            guess = _tools_for(old_envs, triton=bool(self._definition.spec.torch and not old))
             debian = pool.submit(self._debian, *guess)
             problem = self._main_problem()
             conda = self.envs.solve_conda(problem)
@@ -78,19 +77,16 @@ class ImageSolver:
 
     def _base(self, job: LockJob) -> LockedBase | None:
         old = self._old.base if self._old and "base" not in self._stale else None
-        whole = (
-            old and job.keeps(old.manifest) and not job.gone & {f.sha256 for f in (old.config, *old.layers)}
-        )
-        return lock_base(job.project, self._definition, job.platform, keep=old if whole else None)
+        if old and (not job.keeps(old.manifest) or job.gone & {f.sha256 for f in (old.config, *old.layers)}):
+            old = None
+        return lock_base(job.project, self._definition, job.platform, keep=old)
 
     def _main_problem(self) -> EnvProblem:
-        """Every env has the same Python and Ray, so what a baked env says of them binds the main one."""
+        """All envs share one Python and one Ray, so a baked env's limits on them apply to main too."""
         definition, own = self._definition, self._problem(MAIN)
         baked = [self._problem(name) for name in definition.envs if name != MAIN]
-        pythons = [dependency for env in baked for dependency in env.conda if dependency.name == "python"]
-        rays = [
-            dependency for env in baked for dependency in [*env.pip, *env.limits] if dependency.name == "ray"
-        ]
+        pythons = [d for env in baked for d in env.conda if d.name == "python"]
+        rays = [d for env in baked for d in [*env.pip, *env.limits] if d.name == "ray"]
         python = Dependency(f"python={definition.spec.python}", definition.origin("python"))
         torch = [torch_dependency(self._job, definition.spec.torch)] if definition.spec.torch else []
         baked_conda = {input_name(name, "conda") for name in definition.envs} if pythons else set()
@@ -111,19 +107,17 @@ class ImageSolver:
 
     def _main(self, problem: EnvProblem, conda: tuple[CondaPackage, ...]) -> LockedEnv:
         job, python = self._job, python_of(conda).version
-        on_ray = [
-            d
-            for d in [*problem.pip[1:], *problem.limits[1:]]
-            if d.name == "ray" and self.envs.applies(d, python)
-        ]
+        # Skip the spec's Ray version and SUPPORTED, which come first. `likely_ray` checks those itself.
+        others = [*problem.pip[1:], *problem.limits[1:]]
+        on_ray = self.envs.applicable((d for d in others if d.name == "ray"), python)
         kept = None if job.upgrades("ray") else problem.old.versions().get("ray")
-        if kept and conda == problem.old.conda and all(d.admits(kept) for d in on_ray) and self._stands(MAIN):
+        unchanged = kept and conda == problem.old.conda and all(d.admits(kept) for d in on_ray)
+        if unchanged and self._is_current(MAIN):
             return problem.old
         with track("Solve the main env's pip packages"):
             nightly = self.envs.direct_pins(problem, python).get("ray")
-            ray = (
-                nightly.version if nightly else likely_ray(job, self.envs.pip(python).releases, on_ray, kept)
-            )
+            releases = self.envs.pip(python).releases
+            ray = nightly.version if nightly else likely_ray(job, releases, on_ray, kept)
             problem = replace(problem, torch=self._torch(problem, python))
             while True:
                 problem = replace(problem, rows=rows_for(self._definition, ray, python))
@@ -132,15 +126,15 @@ class ImageSolver:
                 if rows_for(self._definition, ray, python) == problem.rows:
                     break
                 # Other requirements forced another Ray, which has its own incompatibilities.
-                problem = replace(
-                    problem, limits=[*problem.limits, Dependency(f"ray=={ray}", "the newest that fits")]
-                )
+                forced = Dependency(f"ray=={ray}", "the newest that fits")
+                problem = replace(problem, limits=[*problem.limits, forced])
         self.envs.report_surprises(MAIN, problem, env)
         return env
 
     def _baked(self, name: str, main: LockedEnv) -> LockedEnv:
         own, definition = self._problem(name), self._definition
-        if self._old and main == self._old.main and self._stands(name):
+        same_main = self._old is not None and main == self._old.main
+        if same_main and self._is_current(name):
             return own.old
         python, ray = python_of(main.conda), main.versions()["ray"]
         same_ray = f"ray[{','.join(ray_extras(definition))}]=={ray}"
@@ -148,7 +142,7 @@ class ImageSolver:
             own,
             conda=[Dependency(exact_spec(python), definition.origin("python")), _PIP, *own.conda],
             pip=[Dependency(same_ray, definition.origin("ray", "version")), *own.pip],
-            conda_is_current=own.conda_is_current and bool(self._old and main == self._old.main),
+            conda_is_current=own.conda_is_current and same_main,
             main=main,
             torch=self._shared_torch(name, own, main),
             rows=rows_for(definition, ray, python.version),
@@ -165,40 +159,27 @@ class ImageSolver:
         return env
 
     def _torch(self, main: EnvProblem, python: str) -> TorchBuild:
-        dependencies = [
-            dependency for dependency in [*main.pip, *main.limits] if self.envs.applies(dependency, python)
-        ]
+        dependencies = self.envs.applicable([*main.pip, *main.limits], python)
         indexes = self._definition.envs[MAIN].indexes
         if not (torch := self._definition.spec.torch):
             return implied_build(dependencies, indexes)
         return choose_build(self._job, self.envs.pip(python).releases, torch, dependencies, indexes)
 
     def _shared_torch(self, name: str, baked: EnvProblem, main: LockedEnv) -> TorchBuild:
-        """The main env's index, so that the image holds one copy; unless this env asks for another."""
-        dependencies = [
-            d for d in [*baked.pip, *baked.limits] if self.envs.applies(d, python_of(main.conda).version)
-        ]
+        """Take torch from the main env's index, to store it once, unless this env needs another build."""
+        dependencies = self.envs.applicable([*baked.pip, *baked.limits], python_of(main.conda).version)
         own = implied_build(dependencies, self._definition.envs[name].indexes)
-        torch = next((pin for pin in main.pip if pin.name == "torch"), None)
-        if (
-            own.claims
-            or not torch
-            or not all(d.admits(torch.version) for d in dependencies if d.name == "torch")
-        ):
+        torch = next((p for p in main.pip if p.name == "torch" and p.source.startswith(TORCH_PREFIX)), None)
+        if own.claims or not torch:
             return own
-        if torch.source.startswith(TORCH_PREFIX):
+        if all(d.admits(torch.version) for d in dependencies if d.name == "torch"):
             return TorchBuild(claims=dict.fromkeys(TORCH_FAMILY, torch.source))
         return own
 
-    def _stands(self, name: str) -> bool:
-        """Whether nothing calls for solving this env again."""
-        old = self._old
-        if not old or self._stale & {
-            *_FOR_CONDA,
-            *_FOR_PIP,
-            input_name(name, "conda"),
-            input_name(name, "pip"),
-        }:
+    def _is_current(self, name: str) -> bool:
+        """Whether this env's old pins can be kept without solving it again."""
+        old, inputs = self._old, {*_FOR_CONDA, *_FOR_PIP, input_name(name, "conda"), input_name(name, "pip")}
+        if not old or self._stale & inputs:
             return False
         env, rows = old.all_envs[name], rows_for(self._definition, old.ray.version, old.python)
         versions = env.versions()
@@ -213,9 +194,8 @@ class ImageSolver:
         if old and main == old.main.conda and self._keeps(old.conda) and not self._stale & _FOR_CONDA:
             return old.conda
         with track("Solve the conda program"):
-            return tuple(
-                self._conda.solve_program(list(filter(self._job.keeps, old.conda if old else ())), main)
-            )
+            kept = list(filter(self._job.keeps, old.conda if old else ()))
+            return tuple(self._conda.solve_program(kept, main))
 
     def _installer(self) -> CondaPackage:
         return newest_micromamba(self._job, self._conda.channels, self._job.platform.conda_subdir)
@@ -227,23 +207,18 @@ class ImageSolver:
             return old.debian
         keep = None
         if old:
-            keep = LockedDebian(
-                release=old.debian.release, packages=tuple(filter(job.keeps, old.debian.packages))
-            )
-        wanted = definition.apt + [
-            Located(name, definition.origin("torch")) for name in _FOR_TRITON if triton
-        ]
+            packages = tuple(filter(job.keeps, old.debian.packages))
+            keep = LockedDebian(release=old.debian.release, packages=packages)
+        apt = definition.apt + [Located(name, definition.origin("torch")) for name in _FOR_TRITON if triton]
         return solve_debian(
-            job.project, definition, job.platform, wanted, compilers=compilers, keep=keep, base=job.base
+            job.project, definition, job.platform, apt, compilers=compilers, keep=keep, base=job.base
         )
 
 
-def _dependencies(wanted: Iterable[Located]) -> list[Dependency]:
-    # In one order, so that the answer does not depend on how the spec lists them.
-    return sorted(
-        (Dependency(each.text, each.origin, hashes=each.hashes) for each in wanted),
-        key=lambda d: (d.name, d.text),
-    )
+def _dependencies(located: Iterable[Located]) -> list[Dependency]:
+    # Sorted, so that the lock does not depend on their order in the spec.
+    dependencies = (Dependency(each.text, each.origin, hashes=each.hashes) for each in located)
+    return sorted(dependencies, key=lambda d: (d.name, d.text))
 
 
 def _tools_for(envs: Iterable[LockedEnv], triton: bool = False) -> tuple[bool, bool]:

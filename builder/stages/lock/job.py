@@ -51,7 +51,7 @@ class LockJob:
 
     @cached_property
     def exempt(self) -> frozenset[str]:
-        """Hashes of the files that stay on offer whatever the cut-off says."""
+        """Hashes of the files that the cut-off does not apply to."""
         return frozenset(() if self.as_of else (file.sha256 for file in self.options.already_locked))
 
     def offers(self, sha256: str | None, released: datetime | None) -> bool:
@@ -66,33 +66,31 @@ class LockJob:
         return not self.upgrades(pin.name) and pin.sha256 not in self.gone
 
     def folder(self) -> Path:
-        """A new private one, which goes when the run ends."""
+        """Create a temporary folder, which is removed when the run ends."""
         return Path(tempfile.mkdtemp(dir=self.scratch))
 
     def fetch(self, *files: LockedFile) -> None:
         Fetcher(self.project.settings, self.definition, self.base).fetch(files)
 
     def gone_from(self, lock: Lock, files: Sequence[LockedFile]) -> list[LockedFile]:
-        """Those of a lock's files that can no longer be had."""
+        """The files among `files` that can no longer be fetched."""
         return Fetcher(self.project.settings, self.definition, lock.base).gone(files)
 
     def named(self, file: LockedFile) -> Path:
-        """A fetched file under its own name, by which other programs tell its format."""
+        """Link to a cached file under its real name, which other programs need to tell its format."""
         link = self.folder() / file.filename
         link.symlink_to(self.project.cache.files.path(file.sha256))
         return link
 
     def source_of(self, name: str) -> str:
-        """The one index that a pip package may come from. No other is even asked for a claimed name."""
-        indexes = [
-            index for index in self.sources.indexes.values() if not index.name.startswith(TORCH_PREFIX)
-        ]
+        """The only index that a pip package may come from. A claimed name is never sent to another."""
+        indexes = [i for i in self.sources.indexes.values() if not i.name.startswith(TORCH_PREFIX)]
         if claimant := next((index for index in indexes if index.claims(name)), None):
             return claimant.name
         return next((i.name for i in indexes if not i.packages and self.page(i.name, name)), PYPI)
 
     def page(self, source: str, name: str) -> list[IndexFile]:
-        """All that an index lists for a name."""
+        """Every file that an index lists for a package, whatever the cut-off."""
         files = self.once(("page", source, name), lambda: self.sources.pip_files(source, name))
         if self.cutoff and files and not files[-1].uploaded:
             self.once(("undated", source), lambda: self._exempt_source(source))

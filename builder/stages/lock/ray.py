@@ -15,7 +15,7 @@ from builder.stages.lock.job import LockJob
 from builder.stages.lock.pip.releases import Releases
 
 SUPPORTED = Dependency("ray>=2.9", "the oldest that imagebuild supports")
-# For a hint only: each release's own metadata decides.
+# These only feed spelling hints. Each release's metadata decides which extras exist.
 COMMON_EXTRAS = ("air", "all", "client", "data", "default", "llm", "rllib", "serve", "train", "tune")
 
 
@@ -36,11 +36,10 @@ def ray_dependency(definition: Definition) -> Dependency:
     )
 
 
-def likely_ray(job: LockJob, releases: Releases, limits: Sequence[Dependency], kept: str | None) -> str:
+def likely_ray(job: LockJob, releases: Releases, on_ray: Sequence[Dependency], kept: str | None) -> str:
     """The version that the resolver will try first. Refuses a spec that no release can meet."""
     asked, origin = job.definition.spec.ray.version, job.definition.origin("ray", "version")
-    wanted = version_range(asked)
-    matching = list(wanted.filter(releases.of("ray")))
+    matching = list(version_range(asked).filter(releases.of("ray")))
     usable = [version for version in releases.with_wheel("ray") if SUPPORTED.admits(str(version))]
     newest = ", ".join(str(version) for version in usable[-4:]) or "none"
     others = f"For Python {releases.python} on {job.platform}, the newest are: {newest}."
@@ -52,16 +51,12 @@ def likely_ray(job: LockJob, releases: Releases, limits: Sequence[Dependency], k
             f"Ray {asked} is older than 2.9, the oldest that imagebuild supports", others, origin
         )
     if not (candidates := [str(version) for version in matching if version in usable]):
-        wheels = [
-            file.filename
-            for file in releases.of("ray")[matching[-1]]
-            if job.platform.machine in file.filename
-        ]
+        files = releases.of("ray")[matching[-1]]
+        wheels = [file.filename for file in files if job.platform.machine in file.filename]
         minors = sorted({int(name.split("-cp3")[1].split("-")[0]) for name in wheels if "-cp3" in name})
         pythons = ", ".join(f"3.{minor}" for minor in minors) or "none"
         cause = f"Ray {asked} has no wheel for Python {releases.python} on {job.platform}"
         raise InputError(cause, f"Ray {matching[-1]} has wheels for Python: {pythons}. {others}", origin)
-    on_ray = [limit for limit in limits if limit.name == "ray"]
     if not (agreed := [version for version in candidates if all(limit.admits(version) for limit in on_ray)]):
         raise ConflictError([ray_dependency(job.definition), *on_ray], "Every env has the same Ray.")
     return kept if kept in agreed else agreed[-1]
@@ -86,8 +81,8 @@ def is_hit(row: Incompatibility, versions: Mapping[str, str]) -> bool:
     return row.is_bad(versions[row.package]) if row.package in versions else row.missing
 
 
-def report_steering(rows: Sequence[Incompatibility], versions: Mapping[str, str], releases: Releases) -> None:
-    """Name each row that made a difference to these new pins."""
+def report_avoided(rows: Sequence[Incompatibility], versions: Mapping[str, str], releases: Releases) -> None:
+    """Log each known incompatibility that changed one of these new pins."""
     for row in rows:
         if not (version := versions.get(row.package)):
             continue
@@ -97,7 +92,7 @@ def report_steering(rows: Sequence[Incompatibility], versions: Mapping[str, str]
             )
             continue
         newer = [str(other) for other, _ in releases.newer(row.package, version)]
-        # If the very next release is a good one, something else kept the solver from it.
+        # If the next release is not affected, something else kept the solver from taking it.
         if newer and row.is_bad(newer[0]):
             message = "took %s %s, not %s, to avoid known incompatibility %s: %s"
             log.info(message, row.package, version, [*filter(row.is_bad, newer)][-1], row.id, row.symptom)

@@ -56,14 +56,14 @@ def lock_image(
 def write_lock(
     job: LockJob, solver: ImageSolver, lock: Lock, old: Lock | None, holds: Sequence[Hold]
 ) -> bool:
-    """With its requirements files and holds. Returns whether the lock or one of the former changed."""
+    """Write the lock, its requirements files and holds. Returns whether any but the holds changed."""
     path = job.project.lock_path(job.definition.name, job.platform)
     exports = {
         file: requirements_text(env, solver.envs.pip(lock.python).releases)
         for file, env in _requirements_files(lock, path).items()
         if not _is_current(file, env) or (old and old.python != lock.python)
     }
-    # The lock goes last: until it is replaced, the next run still finds work to do.
+    # Write the lock last, so that the next run finishes the work if this one is interrupted.
     written = [write_file(file, export) for file, export in exports.items()]
     write_holds(holds_path(job), holds)
     written.append(write_file(path, lock.to_json()))

@@ -27,7 +27,7 @@ def refresh_text(report: RefreshReport) -> str:
 
 
 def refresh_markdown(report: RefreshReport) -> str:
-    """Holds come first, since they are what a reviewer must decide on."""
+    """The body of a pull request. Holds come first, since a reviewer must decide on them."""
     blocks = [f"## {code(report.name)} ({report.platform})", f"{_headline(report).capitalize()}."]
     if report.held_back:
         head = ("package", "kept at", "fails at", "check", "error")

@@ -1,4 +1,4 @@
-"""Finding the fewest upgrades to hold back. It knows nothing of images: `passes` builds and checks one."""
+"""Finds the fewest upgrades to hold back. The caller's `passes` builds and checks each image."""
 
 from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import suppress
@@ -20,29 +20,29 @@ def smallest_hold(
     suspects: Collection[T] = (),
     lost: Callable[[frozenset[T]], frozenset[T]] = frozenset,
 ) -> frozenset[T]:
-    """The image fails with none of the upgrades held, and passes with all of them held.
+    """The smallest set of upgrades to hold. The image must fail with none held, and pass with all held.
 
-    One culprit takes a bisection and one more trial; if it is the only suspect, just one trial.
-    `lost` gives, with no trial, every upgrade that a hold costs: the resolver may take others back with it.
+    One culprit takes a bisection and one more trial, or just one trial if it is the only suspect.
+    `lost` returns every upgrade that a hold undoes, since the resolver may revert others with it.
     """
     likely = [each for each in upgrades if each in suspects]
     ordered = [*likely, *(each for each in upgrades if each not in suspects)]
     best = _minimal(likely if likely and passes(frozenset(likely)) else ordered, passes)
-    # From here on there is an answer, and it can only get better.
+    # `best` already passes, so keep it if the trials run out while improving it.
     with suppress(OutOfTrialsError):
         best = _fewest(ordered, best, passes)
         for held in [each for each in ordered if each in best]:
-            for dragged in [each for each in ordered if each in lost(best) - best]:
-                if lost(other := best - {held} | {dragged}) < lost(best) and passes(other):
-                    best, held = other, dragged
+            for reverted in [each for each in ordered if each in lost(best) - best]:
+                if lost(other := best - {held} | {reverted}) < lost(best) and passes(other):
+                    best, held = other, reverted
     return best
 
 
 def _minimal(pool: Sequence[T], enough: Test[T]) -> frozenset[T]:
-    """A subset that is enough, and has no member to spare. The pool is enough, and nothing is not."""
+    """A minimal subset for which `enough` holds. It must hold for the pool, but not the empty set."""
     found: frozenset[T] = frozenset()
     while True:
-        # The shortest start of the pool that is enough ends in a member that is needed.
+        # Bisect for the shortest prefix that is enough. Its last member is needed.
         short, long = 0, len(pool)
         while long - short > 1:
             middle = (short + long) // 2
@@ -53,9 +53,9 @@ def _minimal(pool: Sequence[T], enough: Test[T]) -> frozenset[T]:
 
 
 def _fewest(upgrades: Sequence[T], best: frozenset[T], passes: Test[T]) -> frozenset[T]:
-    """If A breaks with B and with C, holding B and C has none to spare, yet holding A is better.
+    """Look for a smaller hold. If A breaks with B and with C, {B, C} is minimal, but {A} is smaller.
 
-    Every hold that passes has a member of each set that fails together, so those sets bound its size.
+    A passing hold has a member of every set that fails together, so only such holds are tried.
     """
     if len(best) == 1:
         return best

@@ -20,15 +20,15 @@ from builder.stages.build.load import load_image
 from builder.stages.refresh.search import OutOfTrialsError
 from builder.stages.verify.suite import verify_image
 
-# Stands for a check where the image does not even build.
+# The check id that is reported when the image does not build.
 BUILD = "build"
-# Failures in a row until a check is believed: in the suite, in a trial, and once it has been flaky.
+# How often in a row a check must fail to count: in the suite, in a trial, and if it has been flaky.
 _SUITE_ATTEMPTS, _TRIAL_ATTEMPTS, _FLAKY_ATTEMPTS = 3, 2, 6
 
 
 @dataclass
 class _Record:
-    """All that is known of one lock."""
+    """The results of checking one lock."""
 
     results: dict[str, CheckResult] = field(default_factory=dict)
     failures: Counter[str] = field(default_factory=Counter)
@@ -65,14 +65,14 @@ class Trials:
                 return None
             if failure := self.first_failure(lock, failed[:1], _SUITE_ATTEMPTS):
                 return failure
-            # It was a fluke, so the checks that build on it have yet to run.
+            # The check passed on a retry, so run the checks that were skipped because of it.
             if skipped := [each.id for each in record.results.values() if each.status is Status.SKIPPED]:
                 self._verify(lock, skipped)
 
     def first_failure(
         self, lock: Lock, checks: Sequence[str], attempts: int = _TRIAL_ATTEMPTS
     ) -> CheckResult | None:
-        """Runs only these checks, and none whose answer is known."""
+        """The first of these checks that keeps failing. Known results are reused."""
         record = self._record(lock)
         for check in checks:
             while BUILD not in record.results:
@@ -94,7 +94,7 @@ class Trials:
         return self._records.setdefault(key, _Record())
 
     def _verify(self, lock: Lock, checks: Sequence[str]) -> bool:
-        """False if the image does not get as far as the checks."""
+        """Run the checks, or all if none is named. Returns False if the image does not build or start."""
         if not (tag := self._load(lock)):
             return False
         record, target = self._record(lock), replace(self._target, lock=lock)
@@ -102,7 +102,7 @@ class Trials:
         try:
             results, ran = verify_image(tag, target, VerifyOptions(checks=checks, logs=logs)).checks, True
         except InputError as error:
-            # With a place, it is about the user's own check, which no upgrade can have broken.
+            # An error with an origin is in the user's own check, so no upgrade caused it.
             if error.origin:
                 raise
             results, ran = [CheckResult("shell", Status.FAILED, error.cause.replace(tag, "the image"))], False
@@ -117,13 +117,13 @@ class Trials:
         return ran
 
     def _load(self, lock: Lock) -> str | None:
-        """The image's tag; None if it does not build."""
+        """Build and load the lock's image. Returns its tag, or None if it does not build."""
         if self._loaded and self._loaded[0] == lock:
             return self._loaded[1]
         if BUILD in self._record(lock).results:
             return None
         project, target, engine = self._project, replace(self._target, lock=lock), connect()
-        # Apart from the build, because a wrong hash is not a failure to bisect.
+        # Fetch before building, so that a wrong hash stops the search and is not bisected.
         Fetcher(project.settings, target.definition, lock.base).fetch(lock.files())
         try:
             build_image(project, target, BuildOptions(load=False))
@@ -137,7 +137,7 @@ class Trials:
             with project.cache.in_use():
                 load_image(engine, project.cache.blobs, image, tag, "Load the trial image")
         finally:
-            # Only now, so that the engine keeps the layers that the two share.
+            # Remove the previous image last, so that the engine keeps the layers that the two share.
             if previous:
                 engine.remove_image(previous[1])
         return tag

@@ -60,7 +60,7 @@ def refresh_image(project: Project, target: Target, options: RefreshOptions) -> 
             return replace(report, checks=[search.failure] if search.failure else [])
         lock, holds = search.lock_of(search.held), search.holds()
         changed = changes_between(target.definition, old, lock)
-        write_lock(job, solver, lock if changed else old, old, holds)
+        write_lock(job, solver, lock, old, holds)
         return replace(
             report,
             outcome=Outcome.REFRESHED if changed or holds != before else Outcome.CURRENT,
@@ -73,7 +73,7 @@ def refresh_image(project: Project, target: Target, options: RefreshOptions) -> 
 
 
 def _refuse_replaced_files(old: Lock, new: Lock) -> None:
-    """Before anything is built from them. Another file of the same version is only reported."""
+    """Refuse a file whose hash changed under the same name, before anything is built from it."""
     for _, _, was, now in changed_pins(old, new):
         if was and now and was.sha256 != now.sha256 and (alarm := hash_alarm(was, now)):
             accept = f"To accept it, run imagebuild lock --upgrade-package {now.name}"
@@ -95,12 +95,11 @@ class _Search:
         self.gone: list[str] = []
 
     def has_nothing_new(self) -> bool:
-        """Whether all that is on offer is releases that failed before."""
+        """Whether the only available upgrades are releases that failed before."""
         known = {
             unit for unit, hold in self._before.items() if self._moves.get(unit, ())[1:] == (hold.version,)
         }
-        lock = self.lock_of(frozenset(holdable(self._job, self._old, self._newest, known)))
-        return not changes_between(self._job.definition, self._old, lock)
+        return self.lock_of(frozenset(holdable(self._job, self._old, self._newest, known))) is self._old
 
     def run(self) -> Outcome:
         try:
@@ -113,7 +112,7 @@ class _Search:
         return Outcome.REFRESHED
 
     def _hold_for(self, failure: CheckResult) -> Outcome | None:
-        """Gives an outcome only if no hold can help."""
+        """Search for the upgrades to hold for this failure. Returns an outcome only if no hold helps."""
         log.info("The check %s fails: %s", failure.id, failure.detail)
         self._checks = list(dict.fromkeys([failure.id, *self._checks]))
         movable = holdable(self._job, self._old, self._newest, self._moves)
@@ -126,7 +125,7 @@ class _Search:
             return Outcome.ALREADY_BROKEN
         blamed = canonicalize_name(failure.package.name) if failure.package else None
         suspects = {*self.held, *self._before, *(unit for unit in movable if unit.name == blamed)}
-        # pip's come first: their trials leave the lower layers as they are.
+        # Try pip upgrades first, since their trials reuse the lower layers.
         movable.sort(key=lambda unit: list(Kind).index(unit.kind))
         held_before, flaky = self.held, None
         # A check that turns out to be flaky puts its earlier failures in doubt.
@@ -138,7 +137,7 @@ class _Search:
 
     def _solve(self, held: frozenset[Unit]) -> Lock:
         lock = hold_back(self._job, self._old, self._newest, held)
-        # The old pins under a later cut-off are still the old image.
+        # If no pin changed, use the old lock itself, even though the cut-off may be later.
         return lock if changes_between(self._job.definition, self._old, lock) else self._old
 
     def _passes(self, held: frozenset[Unit]) -> bool:
@@ -158,10 +157,10 @@ class _Search:
     def holds(self) -> list[Hold]:
         found = []
         for unit in sorted(self.held):
-            # The failure that is most surely its own: with it, and with the fewest other culprits.
+            # Blame it for the failed trial that took this upgrade and held most of the other culprits.
             trial = max((held for held in self._failed if unit not in held), key=lambda h: len(h & self.held))
             failure, (kept, version) = self._failed[trial], self._moves[unit]
-            error = failure.detail if len(failure.detail) <= _LONGEST_ERROR else _shortened(failure.detail)
+            error = _shortened(failure.detail)
             hold, known = Hold(unit.name, unit.kind, version, kept, failure.id, error), self._before.get(unit)
             # An error's words may vary from run to run, which is no reason to change a file.
             found.append(known if known and replace(known, error=error) == hold else hold)
@@ -169,5 +168,7 @@ class _Search:
 
 
 def _shortened(text: str) -> str:
-    """A build's output names the step first and the error last."""
+    """Cut the middle out of a long error. A build's output names the step first and the error last."""
+    if len(text) <= _LONGEST_ERROR:
+        return text
     return f"{text[: _LONGEST_ERROR // 4]} … {text[-_LONGEST_ERROR * 3 // 4 :]}"

@@ -16,7 +16,7 @@ from builder.model.reference import Reference
 from builder.model.target import Target
 from builder.progress import log
 
-# Scanners look up advisories by number.
+# Scanners look up advisories by release number, not by codename.
 _RELEASES = {
     "bullseye": "11",
     "bookworm": "12",
@@ -29,7 +29,7 @@ _CONDA_FILE = re.compile(r"(?P<subdir>[^/]+)/.+-(?P<build>[^-]+?)\.(?P<type>cond
 
 
 def sbom_text(targets: Sequence[Target]) -> str:
-    """Of the first target."""
+    """The SBOM of the first target, as JSON."""
     target, lock = targets[0], targets[0].lock
     if len(targets) > 1:
         log.info("This is the SBOM for %s; --platform picks another", target.platform)
@@ -56,7 +56,7 @@ def sbom_text(targets: Sequence[Target]) -> str:
 
 
 def _packages(lock: Lock) -> tuple[dict[str, Component], dict[str, set[str]]]:
-    """By hash: a component for each file, however many envs have it, and the files that each needs."""
+    """One component for each file, and the files that each one needs. Both are keyed by hash."""
     components: dict[str, Component] = {}
     pins = {key: pin for key, pin in lock.pins().items() if key.part.kind is not PartKind.BASE}
     for (part, _), pin in pins.items():
@@ -69,7 +69,7 @@ def _packages(lock: Lock) -> tuple[dict[str, Component], dict[str, set[str]]]:
     prefixes: list[Sequence[CondaPackage | PipPackage]] = [lock.conda]
     for packages in prefixes + [[*env.conda, *env.pip] for env in lock.all_envs.values()]:
         conda = {each.name: each.sha256 for each in packages if isinstance(each, CondaPackage)}
-        # pip's names are those of distributions, whichever installer owns them.
+        # A pip package needs distributions by name, whether conda or pip installed them.
         distributions = {
             canonicalize_name(name): each.sha256
             for each in packages

@@ -20,7 +20,7 @@ LOCK = "lockfiles/ray-serve/linux-amd64/lock.json"
 
 @pytest.fixture
 def project(tmp_path):
-    """Below the top of its repository."""
+    """A project in a subfolder of its git repository."""
     for folder in ("images", "lockfiles"):
         shutil.copytree(REPOSITORY / folder, tmp_path / "project" / folder)
     git(tmp_path, "init")

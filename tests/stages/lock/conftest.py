@@ -21,7 +21,7 @@ from tests.conftest import REPOSITORY
 from tests.indexes import Channels, Index
 from tests.surroundings import at_home
 
-# This one, so that pip-tools needs no other.
+# Use the running Python, so that pip-tools need not install another.
 PYTHON = "{}.{}".format(*sys.version_info)
 
 
@@ -60,7 +60,7 @@ class World:
         return self.project.read_lock("app", self.platform)
 
     def versions(self, **options):
-        """Those of the main env's pip packages."""
+        """The versions of the main env's pip packages."""
         return {pin.name: pin.version for pin in self.lock(**options).main.pip}
 
     def pin(self, name, **options):
@@ -78,7 +78,7 @@ class World:
         shutil.rmtree(self.project.cache.root)
 
     def fetch_afresh(self):
-        """Returns whether every locked file came."""
+        """Returns whether every locked file was fetched."""
         self.empty_cache()
         project = self.project
         files = project.read_lock("app", self.platform).files()
@@ -140,7 +140,7 @@ def _first_lock(tmp_path_factory, micromamba):
 
 @pytest.fixture
 def world(tmp_path, monkeypatch, micromamba, _first_lock, caplog):
-    """With a current lock of Ray alone."""
+    """A project with a current lock that has only Ray."""
     caplog.set_level("INFO", "imagebuild")
     with _world(tmp_path, monkeypatch, micromamba) as world:
         shutil.copytree(_first_lock, world.root)

@@ -38,7 +38,7 @@ def corp(world):
 
 @pytest.fixture
 def tls(world, tmp_path, monkeypatch):
-    """For a server of a private CA. Every request goes through a proxy that needs a password."""
+    """TLS for a server with a private CA. Every request goes through a proxy that needs a password."""
     authority, certificate = privately_signed(tmp_path)
     with running_proxy(tmp_path, password="pr0xy-secret") as proxy:
         for name, value in {

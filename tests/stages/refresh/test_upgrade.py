@@ -20,7 +20,7 @@ from tests.stages.refresh.toys import BROKEN, CHECK, CHECK_ID, NAMES, Index, Toy
 
 pytestmark = [pytest.mark.engine, pytest.mark.online]
 
-# Keeps conda's packages still.
+# This cut-off keeps conda's packages from moving.
 AS_OF = date(2026, 12, 1)
 
 

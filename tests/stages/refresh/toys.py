@@ -40,7 +40,7 @@ class Index(Server):
         self.files[f"{module}-{version}-py3-none-any.whl"] = name, content.getvalue(), uploaded
 
     def reset(self):
-        """Back to the releases that the project was locked from."""
+        """Go back to the releases that the project was locked from."""
         self.files, self.dated = {}, True
         self.release("ray", "2.61.0")
         for name in NAMES:

@@ -46,13 +46,13 @@ def hash_of(record: RepoDataRecord) -> str:
 
 
 def released(record: RepoDataRecord) -> datetime | None:
-    """As rattler's cut-off reads it."""
+    """The release time that rattler compares with its cut-off."""
     return record.indexed_timestamp or record.timestamp
 
 
 @contextmanager
 def _trusting(bundle: str) -> Iterator[None]:
-    """rattler has no setting for a CA, and reads only this variable, as it makes a client."""
+    """Set SSL_CERT_FILE while rattler creates a client. It has no other setting for a CA."""
     before = os.environ.get("SSL_CERT_FILE")
     os.environ["SSL_CERT_FILE"] = bundle
     try:
@@ -74,7 +74,7 @@ class Channels:
         with _trusting(http.ca_bundle()):
             self._client = Client([RetryMiddleware(3), AddHeadersMiddleware(self._login_header)], timeout=600)
         self._gateway = rattler.Gateway(job.project.cache.folder("conda-index"), client=self._client)
-        # What any node offers the image: no GPU driver, and the plainest CPU of its architecture.
+        # Assume only what every node has: no GPU driver, and the architecture's baseline CPU.
         self.virtual_packages = {
             "__unix": ("0", "0"),
             "__linux": ("5.10", "0"),
@@ -127,28 +127,28 @@ class Channels:
     def records(self, names: Iterable[str], subdir: str | None = None) -> list[RepoDataRecord]:
         """Every build of these packages."""
         subdirs = [Subdir(subdir or self._job.platform.conda_subdir), Subdir("noarch")]
-        urls, wanted = list(self._urls.values()), list(names)
+        urls, specs = list(self._urls.values()), list(names)
         found = self._wait(
-            lambda: self._gateway.query(urls, subdirs, wanted, False, channel_relations="disabled")
+            lambda: self._gateway.query(urls, subdirs, specs, False, channel_relations="disabled")
         )
         return [record for records in found for record in records]
 
-    def trial(
+    def solve(
         self, specs: Sequence[MatchSpec], limits: Sequence[MatchSpec], prefer: Sequence[RepoDataRecord]
     ) -> list[RepoDataRecord] | str:
-        """A solution that keeps what it can of `prefer`, or else why there is none."""
+        """Solve with rattler, keeping what it can of `prefer`. On failure, return its explanation."""
         virtual = [
             GenericVirtualPackage(PackageName(name), Version(version), BuildString(build))
             for name, (version, build) in self.virtual_packages.items()
         ]
-        in_time = {hash_of(record): record for record in self._exempt}
+        backdated = {hash_of(record): record for record in self._exempt}
         solve = partial(
             rattler.solve,
             list(self._urls.values()),
             specs,
             self._gateway,
             [Subdir(self._job.platform.conda_subdir), Subdir("noarch")],
-            locked_packages=[in_time.get(hash_of(record), record) for record in prefer],
+            locked_packages=[backdated.get(hash_of(record), record) for record in prefer],
             virtual_packages=virtual,
             constraints=limits,
             exclude_newer=self._job.cutoff,
@@ -162,7 +162,7 @@ class Channels:
             return str(error).strip()
 
     def install(self, records: list[RepoDataRecord], prefix: Path) -> None:
-        """On this machine."""
+        """Install the packages into a prefix on this machine."""
         packages = self._job.project.cache.folder("conda-packages")
         self._wait(
             lambda: rattler.install(records, prefix, packages, show_progress=False, client=self._client)
@@ -170,7 +170,7 @@ class Channels:
 
     @cached_property
     def _exempt(self) -> list[RepoDataRecord]:
-        """rattler's cut-off has no exceptions, so it gets these again, as if they came just in time."""
+        """Locked packages newer than the cut-off, backdated because rattler allows no exceptions."""
         job = self._job
         names = {file.name for file in job.options.already_locked if isinstance(file, CondaPackage)}
         locked = [record for record in self.records(names) if hash_of(record) in job.exempt] if names else []
@@ -193,7 +193,7 @@ class Channels:
             if not again:
                 cause = f"cannot read from {self}: {redact(str(error))}"
                 raise SurroundingsError(cause, "Try again; imagebuild doctor tries each source.") from None
-        # Our own client says better what is wrong (the name, the certificate, the login), and asks keyring.
+        # Our HTTP client gives clearer errors (DNS, certificate, login) and can get a login from keyring.
         for name, address in self._addresses.items():
             with naming(name):
                 http.expect_success(

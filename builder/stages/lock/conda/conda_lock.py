@@ -1,7 +1,7 @@
 """Runs conda-lock on a local channel of candidates.
 
-conda-lock knows no date cut-off and no constraints, and passes a channel's address, login and all, on
-command lines. A channel that lists only the admissible builds settles all three.
+conda-lock supports neither a date cut-off nor constraints, and it puts a channel's login on command
+lines. A local channel that lists only the allowed builds avoids all three problems.
 """
 
 import json
@@ -43,11 +43,8 @@ def run_conda_lock(
         f"--pypi_to_conda_lookup_file={(folder / 'mapping.json').as_uri()}",
     ]
     private = dict.fromkeys(("HOME", "TMPDIR", "MAMBA_ROOT_PREFIX"), str(folder))
-    env = (
-        tool_environment()
-        | private
-        | {"CONDA_OVERRIDE_CUDA": "", "MAMBA_ADD_PIP_AS_PYTHON_DEPENDENCY": "false"}
-    )
+    overrides = {"CONDA_OVERRIDE_CUDA": "", "MAMBA_ADD_PIP_AS_PYTHON_DEPENDENCY": "false"}
+    env = tool_environment() | private | overrides
     done = run([sys.executable, "-m", "conda_lock", "lock", *arguments], env=env, cwd=folder)
     log.debug("%s", done.tail(80))
     if done.code:
@@ -58,17 +55,10 @@ def run_conda_lock(
 
 
 def _write_index(folder: Path, records: Sequence[RepoDataRecord]) -> None:
-    index: dict[str, dict[str, object]] = {
-        "info": {"subdir": folder.name},
-        "packages": {},
-        "packages.conda": {},
-    }
+    index: dict[str, dict[str, object]] = {"packages": {}, "packages.conda": {}}
     for record in records:
-        entry = {
-            key: value for key, value in json.loads(record.to_json()).items() if key not in ("url", "channel")
-        }
-        index["packages.conda" if record.file_name.endswith(".conda") else "packages"][record.file_name] = (
-            entry
-        )
+        section = "packages.conda" if record.file_name.endswith(".conda") else "packages"
+        entry = json.loads(record.to_json())
+        index[section][record.file_name] = {k: v for k, v in entry.items() if k not in ("url", "channel")}
     folder.mkdir(parents=True)
-    (folder / "repodata.json").write_text(json.dumps(index))
+    (folder / "repodata.json").write_text(json.dumps({"info": {"subdir": folder.name}, **index}))

@@ -1,4 +1,4 @@
-"""What is inside a conda package."""
+"""Reads which Python distributions a conda package installs."""
 
 import asyncio
 import re

@@ -1,4 +1,4 @@
-"""The conda side of a lock: a trial finds which pins can stay, then conda-lock solves the rest."""
+"""The conda side of a lock: rattler finds which pins can stay, then conda-lock solves the rest."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -17,7 +17,7 @@ from builder.stages.lock.job import LockJob
 
 Rules = dict[Dependency, MatchSpec]
 Limits = Mapping[str, Sequence[Dependency]]
-"""pip requirements, by the name of the conda package that each binds."""
+"""pip requirements, keyed by the name of the conda package that they constrain."""
 
 
 def python_of(packages: Iterable[CondaPackage]) -> CondaPackage:
@@ -40,10 +40,9 @@ def broken_limits(
 
 
 def _unmet(record: RepoDataRecord, limits: Limits) -> list[Dependency]:
-    unmet = [
-        limit for limit in limits.get(record.name.normalized, ()) if not limit.admits(str(record.version))
-    ]
-    # conda's tzdata, for one, is no Python package.
+    name, version = record.name.normalized, str(record.version)
+    unmet = [limit for limit in limits.get(name, ()) if not limit.admits(version)]
+    # A pip limit applies only to Python packages. conda's tzdata, for example, is not one.
     return unmet if unmet and "python" in map(name_in, record.depends) else []
 
 
@@ -59,13 +58,13 @@ class CondaSolver:
         self,
         specs: Sequence[Dependency],
         limits: Sequence[Dependency],
-        wishes: Sequence[Dependency],
+        soft_limits: Sequence[Dependency],
         prefer: Sequence[CondaPackage],
     ) -> tuple[CondaPackage, ...]:
-        """`limits` and `wishes` are pip requirements on whatever conda installs; a wish gives way."""
-        # Most packages have one name in both worlds. The others show theirs once they are opened.
-        bounds = {limit: limit.name for limit in [*limits, *wishes] if limit.requirement.specifier}
-        wishes = [wish for wish in dict.fromkeys(wishes) if wish in bounds]
+        """Solve `specs` within pip's limits. A soft limit is dropped if it cannot be met."""
+        # Assume that conda and pip use the same name. If a package's metadata differs, solve again.
+        bounds = {limit: limit.name for limit in [*limits, *soft_limits] if limit.requirement.specifier}
+        soft_limits = [limit for limit in dict.fromkeys(soft_limits) if limit in bounds]
         while True:
             by_name = defaultdict(list)
             for limit, name in bounds.items():
@@ -73,69 +72,68 @@ class CondaSolver:
             try:
                 packages = with_provides(self._job, self._solve(specs, prefer, by_name))
             except ConflictError as conflict:
-                if not (given_up := [wish for wish in wishes if wish in conflict.dependencies]):
+                if not (dropped := [limit for limit in soft_limits if limit in conflict.dependencies]):
                     raise
-                wishes.remove(given_up[0])
-                del bounds[given_up[0]]
+                soft_limits.remove(dropped[0])
+                del bounds[dropped[0]]
                 continue
-            if not (broken := list(broken_limits(packages, [*limits, *wishes]))):
+            if not (broken := list(broken_limits(packages, [*limits, *soft_limits]))):
                 return tuple(packages)
             for package, limit in broken:
                 if bounds[limit] != package.name:
                     bounds[limit] = package.name
-                elif limit in wishes:
-                    wishes.remove(limit)
+                elif limit in soft_limits:
+                    soft_limits.remove(limit)
                 else:
-                    holds = f"conda's {package.name} {package.version} installs {', '.join(package.provides)}"
-                    raise ConflictError([limit], holds)
+                    cause = f"conda's {package.name} {package.version} installs {', '.join(package.provides)}"
+                    raise ConflictError([limit], cause)
 
     def solve_program(
         self, prefer: Sequence[CondaPackage], main: Sequence[CondaPackage]
     ) -> list[CondaPackage]:
-        """`conda` itself; on the main env's Python if it can be, since the image stores equal files once."""
+        """Solve `conda` itself. Try main's Python first, since the image stores equal files once."""
         specs = [
             Dependency("conda", "Ray activates baked envs with it"),
             Dependency("pip", "conda adds it to Python"),
         ]
+        python = Dependency(exact_spec(python_of(main)), "shared")
         try:
-            records = self._trial(
-                [*specs, Dependency(exact_spec(python_of(main)), "shared")], [*prefer, *main], {}
-            )
+            records = self._presolve([*specs, python], [*prefer, *main], {})
         except ConflictError:
-            records = self._trial(specs, [*main, *prefer], {})
-        # It is imagebuild's own tool, and the trial's answer spares a second start of conda-lock.
+            records = self._presolve(specs, [*main, *prefer], {})
+        # This is imagebuild's own tool, so rattler's solution is enough. That saves a conda-lock run.
         return self._pins(records)
 
     def _solve(
         self, specs: Sequence[Dependency], prefer: Sequence[CondaPackage], limits: Limits
     ) -> list[CondaPackage]:
-        chosen, hashes = self._trial(specs, prefer, limits), {package.sha256 for package in prefer}
+        chosen, hashes = self._presolve(specs, prefer, limits), {package.sha256 for package in prefer}
         if not (moving := {r.name.normalized: r.channel for r in chosen if hash_of(r) not in hashes}):
             return self._pins(chosen)
-        asked, tests = list(map(self.channels.match_spec, specs)), defaultdict(list)
+        asked, specs_by_name = list(map(self.channels.match_spec, specs)), defaultdict(list)
         for spec in asked:
-            tests[name_in(spec)].append(spec)
+            specs_by_name[name_in(spec)].append(spec)
         candidates = [
             record
             for record in self._candidates(moving)
             if record.channel == moving[name := record.name.normalized]
-            and all(spec.matches(record) for spec in tests[name])
+            and all(spec.matches(record) for spec in specs_by_name[name])
             and not _unmet(record, limits)
         ]
         kept = [record for record in chosen if hash_of(record) in hashes]
         return self._pins(run_conda_lock(self._job, self.channels, asked, [*kept, *candidates]))
 
-    def _trial(
+    def _presolve(
         self, specs: Sequence[Dependency], prefer: Sequence[CondaPackage], limits: Limits
     ) -> list[RepoDataRecord]:
-        """Of two preferred pins for one package, the later counts."""
+        """Solve with rattler. If `prefer` has two pins of one package, the later one wins."""
         asked = {dependency: self.channels.match_spec(dependency) for dependency in specs}
         preferred = {package.name: package.sha256 for package in prefer}
         keepable = [r for r in self._candidates(preferred) if hash_of(r) == preferred[r.name.normalized]]
-        # Reading a package's records is slow, so a limit becomes a rule only once an answer breaks it.
+        # Reading a package's records is slow, so a limit becomes a rule only after a solution breaks it.
         rules: Rules = {}
         while True:
-            chosen = self.channels.trial(list(asked.values()), list(rules.values()), keepable)
+            chosen = self.channels.solve(list(asked.values()), list(rules.values()), keepable)
             if isinstance(chosen, str):
                 raise self._explain(asked, rules)
             unmet = {
@@ -152,7 +150,7 @@ class CondaSolver:
         return [r for r in self.channels.records(names) if self._job.offers(hash_of(r), released(r))]
 
     def _rule(self, name: str, limit: Dependency) -> MatchSpec:
-        """The two worlds spell ranges differently, so the admitted versions are listed."""
+        """A pip limit as a match spec. It lists each allowed version, since conda's ranges differ."""
         versions = {str(record.version) for record in self.channels.records([name])}
         admitted = "|".join(f"=={version}" for version in sorted(versions) if limit.admits(version))
         return MatchSpec(f"{name} {admitted or '<0a0'}")
@@ -164,26 +162,22 @@ class CondaSolver:
             records = self._candidates([name_in(spec)])
             if dependency.origin and not any(map(spec.matches, records)):
                 newest = ", ".join(map(str, sorted({record.version for record in records})[-5:]))
-                remedy = (
-                    f"Its newest versions are {newest}."
-                    if records
-                    else "Check the name, or take it with pip."
-                )
-                return InputError(
-                    f"{self.channels} has no {dependency.text} {where}", remedy, dependency.origin
-                )
+                cause = f"{self.channels} has no {dependency.text} {where}"
+                if not records:
+                    return InputError(cause, "Check the name, or take it with pip.", dependency.origin)
+                return InputError(cause, f"Its newest versions are {newest}.", dependency.origin)
 
-        def trial(dependencies: Sequence[Dependency]) -> list[RepoDataRecord] | str:
+        def solve(dependencies: Sequence[Dependency]) -> list[RepoDataRecord] | str:
             specs, limits = ([group[d] for d in dependencies if d in group] for group in (asked, rules))
-            return self.channels.trial(specs, limits, [])
+            return self.channels.solve(specs, limits, [])
 
-        # Leave out each dependency that the conflict survives without.
+        # Minimize the conflict: drop each dependency without which the solve still fails.
         core = [*asked, *rules]
         for dependency in reversed(core.copy()):
-            if isinstance(trial(rest := [other for other in core if other != dependency]), str):
+            if isinstance(solve(rest := [other for other in core if other != dependency]), str):
                 core = rest
         # A rule lists every version that it admits, which tells a reader nothing.
-        lines = [line[:160] for line in str(trial(core)).splitlines() if "the constraint " not in line]
+        lines = [line[:160] for line in str(solve(core)).splitlines() if "the constraint " not in line]
         for limit in (dependency for dependency in core if dependency in rules):
             versions = sorted({record.version for record in self._candidates([name_in(rules[limit])])})
             if not any(limit.admits(str(version)) for version in versions):

@@ -16,7 +16,7 @@ from builder.stages.lock.job import LockJob
 
 
 def newest_micromamba(job: LockJob, channels: Channels, subdir: str) -> CondaPackage:
-    """Whatever `as-of` says: it is a tool, and stays out of the image."""
+    """The newest micromamba. `as-of` does not apply, since it stays out of the image."""
     builds = [
         record
         for record in channels.records(["micromamba"], subdir)
@@ -30,7 +30,7 @@ def newest_micromamba(job: LockJob, channels: Channels, subdir: str) -> CondaPac
 
 
 def local_micromamba(job: LockJob, channels: Channels) -> Path:
-    """The one on PATH, or else one from the channel."""
+    """The micromamba on PATH, or else one downloaded from the channel."""
     if found := shutil.which("micromamba"):
         return Path(found)
     package = newest_micromamba(job, channels, str(Subdir.current()))
@@ -48,15 +48,15 @@ def local_python(job: LockJob, version: str) -> Path:
     """A Python of the image's version. The job's platform must be this machine's."""
     cache = job.project.cache
     prefix = cache.folder("tools") / f"python-{version}"
-    whole = prefix / ".whole"
+    marker = prefix / ".whole"
     with cache.exclusive(prefix.name):
-        if not whole.exists():
+        if not marker.exists():
             shutil.rmtree(prefix, ignore_errors=True)
             channels = Channels(job)
             with track(f"Install Python {version} for pip-tools"):
-                if isinstance(records := channels.trial([MatchSpec(f"python =={version}")], [], []), str):
+                if isinstance(records := channels.solve([MatchSpec(f"python =={version}")], [], []), str):
                     cause = f"cannot install Python {version} for pip-tools:\n{records}"
                     raise SurroundingsError(cause, "Use --resolver uv.")
                 channels.install(records, prefix)
-            whole.touch()
+            marker.touch()
     return prefix / "bin/python"

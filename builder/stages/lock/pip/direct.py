@@ -23,7 +23,7 @@ _SDIST_SUFFIX = re.compile(r"\.(tar\.gz|tgz|zip)$")
 
 
 def direct_pin(job: LockJob, releases: Releases, direct: Direct, known: Sequence[PipPackage]) -> PipPackage:
-    """A pin in `known` stands while its address does: a branch moves on only with an upgrade."""
+    """Pin a direct reference. A known pin of that address is kept, so a branch moves only on upgrade."""
     sha256 = local_sha256(direct) if direct.kind == "file" else None
     for pin in known:
         same = (pin.name, pin.source, pin.sha256) == (direct.name, direct.source, sha256 or pin.sha256)
@@ -77,8 +77,8 @@ def _of_repository(job: LockJob, direct: Direct) -> PipPackage:
     if not commit:
         cause = f"{http.shown_url(direct.address)} has no {direct.ref or 'commit'}"
         raise InputError(cause, "Name a branch, a tag or a commit after the @.", direct.origin)
-    below = f"#subdirectory={direct.subdirectory}" if direct.subdirectory else ""
-    version = _version_by_uv(job, direct, f"git+{checkout.as_uri()}@{commit}{below}")
+    fragment = f"#subdirectory={direct.subdirectory}" if direct.subdirectory else ""
+    version = _version_by_uv(job, direct, f"git+{checkout.as_uri()}@{commit}{fragment}")
     git.write_sdist(checkout, direct.subdirectory, direct.name, version, archive, direct.origin)
     sha256, size = adopt(job.project.cache, archive)
     filename = f"{direct.name.replace('-', '_')}-{version}.tar.gz"
@@ -105,7 +105,7 @@ def _version_of_wheel(direct: Direct, filename: str) -> str:
 
 
 def _version_by_uv(job: LockJob, direct: Direct, url: str) -> str:
-    """Often only the project's build back end knows it."""
+    """Ask uv for the version of a source tree. Often only its build back end knows it."""
     folder = job.folder()
     (folder / "requirements.in").write_text(f"{direct.name} @ {url}\n")
     done = run_uv(job, ["requirements.in", "--no-deps", "--format=pylock.toml"], folder, {})

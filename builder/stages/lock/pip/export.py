@@ -13,14 +13,14 @@ def requirements_name(env: str) -> str:
 
 
 def requirements_text(env: LockedEnv, releases: Releases) -> str:
-    """Each pin has the hashes of its files for the image's Python on every system."""
+    """The text of the file. Each pin lists its hashes for the image's Python on every platform."""
     versions, from_pip = env.versions(), {pin.name: pin for pin in env.pip}
     releases.load(name for name in versions if name not in from_pip or from_pip[name].source == PYPI)
     lines = [f"# Written by imagebuild lock, for Python {releases.python}. To change a pin, edit the spec."]
     for name, version in sorted(versions.items()):
         pin = from_pip.get(name)
         if pin and is_direct(pin.source):
-            # By name alone, pip would look for it on an index, where it may be somebody else's.
+            # Given only the name, pip might install an unrelated package from an index.
             lines.append(f"# {name}=={version} comes from the address in the spec, with SHA-256 {pin.sha256}")
             continue
         files = releases.files(name, version, pin.source if pin else None)

@@ -32,7 +32,7 @@ class Releases:
             list(pool.map(self.of, names))
 
     def of(self, name: str, source: str | None = None) -> dict[Version, list[IndexFile]]:
-        """Up to the cut-off, and from old to new; by default at the name's usual source."""
+        """A package's releases up to the cut-off, oldest first. `source` defaults to its usual index."""
         source = source or self._job.source_of(name)
         return self._once((source, name), lambda: self._by_version(self._job.page(source, name)))
 
@@ -69,14 +69,14 @@ class Releases:
     def newer(
         self, name: str, version: str, source: str | None = None
     ) -> Iterable[tuple[Version, datetime | None]]:
-        """The later stable releases that the image could have had, each with its time."""
+        """The later stable releases that suit the image, each with its upload time."""
         current = Version(version)
         for other, files in self.of(name, source).items():
             if other > current and not other.is_prerelease and (file := self.best(files)) and not file.yanked:
                 yield other, file.uploaded
 
     def rank(self, filename: str) -> int | None:
-        """Lower is better; None if the image cannot use the file."""
+        """How well a file suits the image. Lower is better, and None means that it is unusable."""
         if not (wheel := _WHEEL.fullmatch(filename)):
             return len(self._ranks)
         return self._rank_of_tags(wheel[3])
@@ -85,7 +85,7 @@ class Releases:
         return min((self._ranks[tag] for tag in _tags(text) if tag in self._ranks), default=None)
 
     def suits_python(self, filename: str) -> bool:
-        """On whichever system."""
+        """Whether the file suits the image's Python on any platform."""
         if not (wheel := _WHEEL.fullmatch(filename)):
             return True
         return any((tag.interpreter, tag.abi) in self._interpreters for tag in _tags(wheel[3]))
@@ -120,7 +120,7 @@ class Releases:
 
 @cache
 def _tags(text: str) -> frozenset[tags.Tag]:
-    """None for a malformed name, such as the `py36+` of some old wheels."""
+    """Parse a wheel's tags. Malformed ones, such as the `py36+` of some old wheels, give no tags."""
     with suppress(ValueError):
         return tags.parse_tag(text)
     return frozenset()

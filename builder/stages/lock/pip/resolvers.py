@@ -1,4 +1,4 @@
-"""uv and pip-tools, behind one question and one answer."""
+"""Runs uv or pip-tools on a `PipProblem`, and reads the `Resolution`."""
 
 import re
 import sys
@@ -35,7 +35,7 @@ from builder.stages.lock.pip.releases import Releases
 _UV_NEWEST_GLIBC = 40
 
 BY_CONDA = "installed by conda"
-"""The reason of a dependency that a conflict names for an `Installed`."""
+"""The `reason` of a dependency that represents an `Installed` package in a conflict."""
 
 
 @dataclass(frozen=True)
@@ -72,40 +72,40 @@ class Resolution:
     unknown_extras: list[tuple[str, str]]
 
 
-def resolve(job: LockJob, question: PipProblem) -> Resolution:
+def resolve(job: LockJob, problem: PipProblem) -> Resolution:
     if job.options.resolver is Resolver.UV:
-        return resolve_with_uv(job, question)
+        return resolve_with_uv(job, problem)
     folder = job.folder()
-    done = _run_pip_tools(job, question, folder)
+    done = _run_pip_tools(job, problem, folder)
     if done.code:
-        # uv's account of a conflict is the one that names every requirement in it.
-        resolve_with_uv(job, question)
+        # uv's explanation names every requirement in a conflict, so let uv raise the error.
+        resolve_with_uv(job, problem)
         raise RefusedError(f"pip-tools found no solution:\n{done.tail()}", "uv finds one: use --resolver uv.")
-    return _read_answer(folder, question, done)
+    return _read_resolution(folder, problem, done)
 
 
-def resolve_with_uv(job: LockJob, question: PipProblem) -> Resolution:
+def resolve_with_uv(job: LockJob, problem: PipProblem) -> Resolution:
     folder = job.folder()
     glibc = min(Version(job.glibc).minor, _UV_NEWEST_GLIBC)
     arguments = [
-        *_write_question(job, folder, question),
-        f"--python-version={question.python}",
+        *_write_inputs(job, folder, problem),
+        f"--python-version={problem.python}",
         f"--python-platform={job.platform.machine}-manylinux_2_{glibc}",
         *([f"--exclude-newer={job.cutoff.isoformat()}"] if job.cutoff else []),
-        *(["--only-binary=:all:"] if question.wheels_only else []),
+        *(["--only-binary=:all:"] if problem.wheels_only else []),
         *(["--refresh"] if job.gone else []),
     ]
-    done = run_uv(job, arguments, folder, question.claims)
+    done = run_uv(job, arguments, folder, problem.claims)
     if done.code:
-        raise _explain(job, question, done)
-    return _read_answer(folder, question, done)
+        raise _explain(job, problem, done)
+    return _read_resolution(folder, problem, done)
 
 
 def run_uv(job: LockJob, arguments: Sequence[str], folder: Path, claims: Mapping[str, str]) -> Finished:
-    """`uv pip compile` on the job's sources, which bind what an sdist's build asks for too."""
+    """Run `uv pip compile` on the job's sources. They apply to an sdist's build requirements too."""
     command = [find_uv_bin(), "pip", "compile", "--python", sys.executable, "--no-python-downloads"]
     plain = not (job.cutoff or job.sources.indexes or claims)
-    # uv tells of a requirement that it had to mend only in its log.
+    # uv reports a malformed requirement that it repaired only in its log.
     env = _environment(job, through_gateway=not plain) | {"RUST_LOG": "uv_pypi_types=warn"}
     with nullcontext() if plain else gateway(partial(_page_for_uv, job, claims)) as first_index:
         env |= {"UV_INDEX": first_index} if first_index else {}
@@ -118,7 +118,7 @@ def run_uv(job: LockJob, arguments: Sequence[str], folder: Path, claims: Mapping
 
 
 def _page_for_uv(job: LockJob, claims: Mapping[str, str], name: str) -> list[IndexFile] | None:
-    """None where uv would find the same by itself, since it caches only what it gets from PyPI directly."""
+    """The gateway's page for uv. None if PyPI's own page will do, since uv caches only those."""
     source = claims.get(name) or job.source_of(name)
     if source == PYPI and not job.cutoff:
         return None
@@ -127,26 +127,26 @@ def _page_for_uv(job: LockJob, claims: Mapping[str, str], name: str) -> list[Ind
     return None if source == PYPI and all(by_uv) else offered
 
 
-def _page_for_pip(question: PipProblem, name: str) -> list[IndexFile]:
-    """pip would mix two indexes, so it gets every page from us; and it is slow over files it cannot use."""
-    releases = question.releases
-    everything = releases.of(canonicalize_name(name), question.claims.get(name)).values()
+def _page_for_pip(problem: PipProblem, name: str) -> list[IndexFile]:
+    """The gateway's page for pip, which would mix indexes. Unusable files would slow it down."""
+    releases = problem.releases
+    everything = releases.of(canonicalize_name(name), problem.claims.get(name)).values()
     return [file for files in everything for file in files if releases.rank(file.filename) is not None]
 
 
-def _run_pip_tools(job: LockJob, question: PipProblem, folder: Path) -> Finished:
+def _run_pip_tools(job: LockJob, problem: PipProblem, folder: Path) -> Finished:
     if sys.platform != "linux" or job.platform is not Platform.of_machine():
         cause = f"pip-tools resolves only for the machine that runs it, which is not {job.platform}"
         raise InputError(cause, "Choose this machine's platform with --platform, or use --resolver uv.")
     command = [
-        *_pip_compile(job, question.python),
-        *_write_question(job, folder, question),
+        *_pip_compile(job, problem.python),
+        *_write_inputs(job, folder, problem),
         *("--no-config", "--allow-unsafe", "--strip-extras", "--no-emit-options", "--verbose"),
         f"--cache-dir={job.project.cache.folder('pip-tools')}",
     ]
     env = _environment(job, through_gateway=True)
-    env |= {"PIP_ONLY_BINARY": ":all:"} if question.wheels_only else {}
-    with gateway(partial(_page_for_pip, question)) as index:
+    env |= {"PIP_ONLY_BINARY": ":all:"} if problem.wheels_only else {}
+    with gateway(partial(_page_for_pip, problem)) as index:
         return run(command, env=env | {"PIP_INDEX_URL": index}, cwd=folder, timeout=3600)
 
 
@@ -160,7 +160,7 @@ def _pip_compile(job: LockJob, python: str) -> list[str]:
 
 
 def _environment(job: LockJob, *, through_gateway: bool) -> dict[str, str]:
-    # Our own client goes first: it says best what is wrong with an index, and finds a login in keyring.
+    # Try the index with our HTTP client first. It gives clearer errors and can get a login from keyring.
     job.page(job.source_of("ray"), "ray")
     cache, env = job.project.cache, http.tool_environment()
     if through_gateway:
@@ -177,16 +177,16 @@ def _environment(job: LockJob, *, through_gateway: bool) -> dict[str, str]:
     }
 
 
-def _write_question(job: LockJob, folder: Path, question: PipProblem) -> list[str]:
-    """Returns the arguments, which both resolvers understand."""
-    # As constraints, these files reach no sdist's build environment.
-    fixed = {each.name: _write_stand_in(folder, each) for each in question.installed}
-    fixed |= {name: job.named(pin) for name, pin in question.direct.items()}
+def _write_inputs(job: LockJob, folder: Path, problem: PipProblem) -> list[str]:
+    """Write the input files, and return the arguments that both resolvers understand."""
+    # These files are passed as constraints, so they stay out of an sdist's build environment.
+    fixed = {each.name: _write_stub_wheel(folder, each) for each in problem.installed}
+    fixed |= {name: job.named(pin) for name, pin in problem.direct.items()}
     files = {
-        "requirements.in": [_line(dependency, with_extras=True) for dependency in question.requirements],
-        "constraints.in": [*map(_line, question.limits), *(f"{n} @ {p.as_uri()}" for n, p in fixed.items())],
+        "requirements.in": [_line(dependency, with_extras=True) for dependency in problem.requirements],
+        "constraints.in": [*map(_line, problem.limits), *(f"{n} @ {p.as_uri()}" for n, p in fixed.items())],
         # Both resolvers keep what they can of the pins in their output file.
-        "pins.txt": [f"{name}=={version}" for name, version in question.prefer.items() if name not in fixed],
+        "pins.txt": [f"{name}=={version}" for name, version in problem.prefer.items() if name not in fixed],
     }
     for name, lines in files.items():
         (folder / name).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
@@ -197,16 +197,15 @@ def _write_question(job: LockJob, folder: Path, question: PipProblem) -> list[st
 
 
 def _line(dependency: Dependency, *, with_extras: bool = False) -> str:
-    """Without its address, if it has one."""
+    """The dependency as a line of a requirements file, without its URL."""
     requirement = dependency.requirement
     extras = f"[{','.join(sorted(requirement.extras))}]" if with_extras and requirement.extras else ""
-    return f"{dependency.name}{extras}{requirement.specifier}" + (
-        f"; {requirement.marker}" if requirement.marker else ""
-    )
+    marker = f"; {requirement.marker}" if requirement.marker else ""
+    return f"{dependency.name}{extras}{requirement.specifier}{marker}"
 
 
-def _write_stand_in(folder: Path, installed: Installed) -> Path:
-    """An empty wheel. conda has met the package's own needs, so it lists only those of its extras."""
+def _write_stub_wheel(folder: Path, installed: Installed) -> Path:
+    """Write an empty wheel for a conda package. It lists only its extras' needs; conda met the rest."""
     stem = f"{installed.name.replace('-', '_')}-{Version(installed.version)}"
     optional = [need for need in installed.requires if "extra" in need.partition(";")[2]]
     extras = sorted(set(re.findall(r"""extra\s*==\s*["']([^"']+)""", " ".join(optional))))
@@ -222,22 +221,20 @@ def _write_stand_in(folder: Path, installed: Installed) -> Path:
     return path
 
 
-def _read_answer(folder: Path, question: PipProblem, done: Finished) -> Resolution:
+def _read_resolution(folder: Path, problem: PipProblem, done: Finished) -> Resolution:
     log.debug("%s", done.tail(40))
-    installed = {each.name: each.version for each in question.installed}
-    installed |= {name: pin.version for name, pin in question.direct.items()}
+    installed = {each.name: each.version for each in problem.installed}
+    installed |= {name: pin.version for name, pin in problem.direct.items()}
     versions: dict[str, str] = {}
     needs: dict[str, set[str]] = {}
     for line in (folder / "pins.txt").read_text(encoding="utf-8").splitlines():
         if pin := re.match(r"(\w[\w.-]*)(?:===?([^\s;]+)| @ )", line):
-            name = str(canonicalize_name(pin[1]))
+            name, via = str(canonicalize_name(pin[1])), line.partition("# via ")[2]
             if not pin[2] and name not in installed:
-                cause = (
-                    f"{line.partition('# via ')[2]} needs {name} from an address, which a lock cannot hold"
-                )
+                cause = f"{via} needs {name} from an address, which a lock cannot hold"
                 raise RefusedError(cause, f"Use a release of it that asks for {name} by name and version.")
             versions[name] = pin[2] or installed[name]
-            for parent in line.partition("# via ")[2].split(", "):
+            for parent in via.split(", "):
                 needs.setdefault(canonicalize_name(parent.strip()), set()).add(name)
     extras = [
         *re.findall(r"package `([\w.-]+)[^`]*` does not have an extra named `([^`]+)`", done.stderr),
@@ -246,22 +243,22 @@ def _read_answer(folder: Path, question: PipProblem, done: Finished) -> Resoluti
     return Resolution(versions, needs, [(canonicalize_name(name), extra) for name, extra in extras])
 
 
-def _explain(job: LockJob, question: PipProblem, done: Finished) -> ImagebuildError:
-    said = re.sub(r"(?m)^\s*(warning: .*|(error|cause): |[×╰─▶├│]+ ?)", "", done.stderr)
-    said = re.sub(r" @ file://\S+\.(whl|tar\.gz|zip)", "", redact(said)).strip()
-    if "No solution found" not in said:
-        origin = next((dependency.origin for dependency in mentioned(question.requirements, said)), None)
-        if failed := re.search(r"Failed to (?:download and )?build `([^`]+)`", said):
+def _explain(job: LockJob, problem: PipProblem, done: Finished) -> ImagebuildError:
+    output = re.sub(r"(?m)^\s*(warning: .*|(error|cause): |[×╰─▶├│]+ ?)", "", done.stderr)
+    output = re.sub(r" @ file://\S+\.(whl|tar\.gz|zip)", "", redact(output)).strip()
+    if "No solution found" not in output:
+        origin = next((dependency.origin for dependency in mentioned(problem.requirements, output)), None)
+        if failed := re.search(r"Failed to (?:download and )?build `([^`]+)`", output):
             cause = f"{failed[1]} has no wheel for the image, and its sdist does not build:\n{done.tail(16)}"
             return RefusedError(cause, "Ask for a version that has a wheel, or take it from conda.", origin)
-        if re.search("conflicting URLs|URL dependency|Failed to (read|parse|extract)", said):
+        if re.search("conflicting URLs|URL dependency|Failed to (read|parse|extract)", output):
             return RefusedError(
-                f"uv cannot use a package:\n{said[-1500:]}", "Ask for another version.", origin
+                f"uv cannot use a package:\n{output[-1500:]}", "Ask for another version.", origin
             )
         return SurroundingsError(f"uv failed:\n{done.tail()}", "Try again with -v.")
-    given = {each.name for each in question.installed} | question.direct.keys()
-    for dependency in mentioned(question.requirements, said):
-        source = question.claims.get(dependency.name) or job.source_of(dependency.name)
+    given = {each.name for each in problem.installed} | problem.direct.keys()
+    for dependency in mentioned(problem.requirements, output):
+        source = problem.claims.get(dependency.name) or job.source_of(dependency.name)
         if dependency.name not in given and not job.page(source, dependency.name):
             remedy = "Check the spelling, and which index imagebuild doctor shows."
             if source != PYPI:
@@ -269,10 +266,10 @@ def _explain(job: LockJob, question: PipProblem, done: Finished) -> ImagebuildEr
             return InputError(f"{source} has no package {dependency.name}", remedy, dependency.origin)
     owned = [
         Dependency(f"{each.name}=={each.version}", BY_CONDA, "A constraint binds conda's choice too.")
-        for each in question.installed
+        for each in problem.installed
     ]
-    because = said.partition("\n")[2].partition("\n\nhint:")[0]
+    because = output.partition("\n")[2].partition("\n\nhint:")[0]
     because = "\n".join(map(str.strip, because.strip().splitlines()))
     return ConflictError(
-        mentioned([*owned, *question.limits, *question.requirements], because), because[-1500:]
+        mentioned([*owned, *problem.limits, *problem.requirements], because), because[-1500:]
     )

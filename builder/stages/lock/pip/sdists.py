@@ -75,7 +75,7 @@ def _of_setup_cfg(text: str) -> list[str]:
 
 
 def _of_setup_py(text: str) -> Iterator[str]:
-    """`setup_requires`, where it is a literal or a name for one."""
+    """Read `setup_requires`, if it is a literal or a variable that is assigned one."""
     try:
         nodes = list(ast.walk(ast.parse(text)))
     except (SyntaxError, ValueError):

@@ -21,7 +21,7 @@ from builder.stages.lock.pip.releases import Releases
 from builder.stages.lock.pip.resolvers import PipProblem, Resolution, resolve
 from builder.stages.lock.pip.sdists import read_build_needs
 
-_YEARS = timedelta(days=2 * 365)
+_TWO_YEARS = timedelta(days=2 * 365)
 
 
 class PipSolver:
@@ -29,19 +29,19 @@ class PipSolver:
         self._job = job
         self.releases = Releases(job, python)
 
-    def solve(self, question: PipProblem, hold: Mapping[str, str]) -> Resolution:
-        """Move a pin in `hold` only if it must.
+    def solve(self, problem: PipProblem, hold: Mapping[str, str]) -> Resolution:
+        """Resolve, moving a pin in `hold` only if it must move.
 
-        A resolver moves a preferred pin just to give a new package its newest release. So the pins that
-        moved are tried again as limits, less those that a conflict names.
+        A resolver may move a preferred pin just to give a new package its newest release. If any pin moved,
+        resolve again with the pins as limits, and release each moved pin that a conflict names.
         """
-        free = resolve(self._job, question)
-        hold = {name: version for name, version in hold.items() if name not in question.direct}
+        free = resolve(self._job, problem)
+        hold = {name: version for name, version in hold.items() if name not in problem.direct}
         moved = {name for name, version in hold.items() if free.versions.get(name, version) != version}
         held = {name: Dependency(f"{name}=={version}", "already locked") for name, version in hold.items()}
         while moved:
             try:
-                answer = resolve(self._job, replace(question, limits=[*question.limits, *held.values()]))
+                resolution = resolve(self._job, replace(problem, limits=[*problem.limits, *held.values()]))
             except ConflictError as conflict:
                 if not (released := {d.name for d in conflict.dependencies if held.get(d.name) == d} & moved):
                     break
@@ -50,23 +50,23 @@ class PipSolver:
             except RefusedError:
                 break
             else:
-                # An ancient release of the new package is too high a price.
-                others = dict(answer.versions.items() - free.versions.items() - hold.items())
-                return free if any(self.years_behind(*pin) for pin in others.items()) else answer
+                # Keeping the pins is not worth it if another package must then go back years.
+                others = dict(resolution.versions.items() - free.versions.items() - hold.items())
+                return free if any(self.years_behind(*pin) for pin in others.items()) else resolution
         return free
 
     def years_behind(
         self, name: str, version: str, source: str | None = None, until: datetime | None = None
     ) -> Version | None:
-        """The newest release, if this one was superseded years before it, and before `until`."""
+        """The newest release, if `version` was superseded over two years before both it and `until`."""
         dated = [(other, time) for other, time in self.releases.newer(name, version, source) if time]
         if not dated:
             return None
         (_, superseded), (newest, latest) = dated[0], dated[-1]
-        return newest if min(latest, until or latest) - superseded > _YEARS else None
+        return newest if min(latest, until or latest) - superseded > _TWO_YEARS else None
 
     def limits_for_gone(self, pins: Iterable[PipPackage]) -> list[Dependency]:
-        """An index may still list a file that it no longer serves."""
+        """Exclude the releases whose file is gone, since an index may still list them."""
         return [
             Dependency(f"{pin.name}!={pin.version}", "its file is gone from the index")
             for pin in pins
@@ -76,19 +76,19 @@ class PipSolver:
         ]
 
     def pins(
-        self, question: PipProblem, answer: Resolution, names: Iterable[str], known: Sequence[PipPackage]
+        self, problem: PipProblem, resolution: Resolution, names: Iterable[str], known: Sequence[PipPackage]
     ) -> tuple[PipPackage, ...]:
-        """A release in `known` keeps its file."""
+        """Choose a file for each resolved name. A release in `known` keeps its file."""
         job, usable = self._job, [pin for pin in known if self.releases.rank(pin.file) is not None]
         kept = {(pin.name, pin.version, pin.source): pin for pin in usable if job.keeps(pin)}
         by_file = {(pin.source, pin.file): pin for pin in usable if pin.sha256 not in job.gone}
-        hashed = {d.name: d for d in [*question.limits, *question.requirements] if d.hashes}
-        hashes = allowed_hashes([*question.limits, *question.requirements])
+        dependencies = [*problem.limits, *problem.requirements]
+        hashes, hashed = allowed_hashes(dependencies), {d.name: d for d in dependencies if d.hashes}
 
         def pin(name: str) -> PipPackage:
             allowed = hashes.get(name, set())
-            if not (package := question.direct.get(name)):
-                release = (name, answer.versions[name], question.claims.get(name) or job.source_of(name))
+            if not (package := problem.direct.get(name)):
+                release = (name, resolution.versions[name], problem.claims.get(name) or job.source_of(name))
                 package = kept.get(release)
                 if not package or (allowed and package.sha256 not in allowed):
                     package = self._look_up(*release, allowed, by_file)
@@ -99,8 +99,8 @@ class PipSolver:
                 remedy = "If you trust the file, add its hash; the line may list another platform's only."
                 raise RefusedError(cause, remedy, hashed[name].origin)
             if package.is_sdist:
-                package = self._with_build_needs(package, question.limits)
-            needs = tuple(sorted(answer.needs.get(name, set()) - {name}))
+                package = self._with_build_needs(package, problem.limits)
+            needs = tuple(sorted(resolution.needs.get(name, set()) - {name}))
             return package.model_copy(update={"needs": needs})
 
         with ThreadPoolExecutor(16) as pool:
@@ -155,10 +155,10 @@ class PipSolver:
             return sdist
         job.fetch(sdist)
         needs = read_build_needs(job.project.cache.files.path(sdist.sha256), sdist.file)
-        question = PipProblem(
+        problem = PipProblem(
             self.releases,
             [Dependency(text, f"builds {sdist.file}") for text in needs.requirements],
-            # An old setup.py may need an old setuptools; other limits are about run time.
+            # An old setup.py may need an old setuptools. The other limits apply only at run time.
             [
                 *(limit for limit in limits if limit.name == "setuptools"),
                 *self.limits_for_gone(sdist.build_requires),
@@ -166,6 +166,6 @@ class PipSolver:
             prefer={tool.name: tool.version for tool in sdist.build_requires if job.keeps(tool)},
             wheels_only=True,
         )
-        answer = resolve(job, question)
-        tools = self.pins(question, answer, answer.versions, sdist.build_requires)
+        resolution = resolve(job, problem)
+        tools = self.pins(problem, resolution, resolution.versions, sdist.build_requires)
         return sdist.model_copy(update={"build_requires": tools, "compiles": needs.compiles})

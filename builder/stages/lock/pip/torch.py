@@ -20,7 +20,7 @@ from builder.stages.lock.pip.releases import Releases
 from builder.stages.lock.pip.resolvers import PipProblem, resolve_with_uv
 
 _BUILD_LABEL = re.compile(r"\+(cpu|cu\d+)\b")
-# How many releases a refusal looks through for pairs to suggest.
+# How many releases an error message searches for torch and CUDA pairs to suggest.
 _SUGGESTED = 8
 _DIFFERENT = "They ask for different builds of torch."
 
@@ -37,7 +37,7 @@ def torch_dependency(job: LockJob, torch: Torch) -> Dependency:
 
 
 def implied_build(dependencies: Iterable[Dependency], indexes: Iterable[Located]) -> TorchBuild:
-    """Without `[torch]`, a pin such as `torch==2.5.1+cu121` says which build is meant, as its index does."""
+    """The build that a pin such as `torch==2.5.1+cu121` or an index implies, without `[torch]`."""
     labels = _labels(dependencies, indexes)
     if len(set(labels.values())) > 1:
         raise ConflictError(labels, _DIFFERENT)
@@ -47,9 +47,10 @@ def implied_build(dependencies: Iterable[Dependency], indexes: Iterable[Located]
 def choose_build(
     job: LockJob, releases: Releases, torch: Torch, others: Sequence[Dependency], indexes: Sequence[Located]
 ) -> TorchBuild:
-    """PyPI's build if it has the pair, or else that of PyTorch's index. `others` is what the env asks for."""
+    """Take torch from PyPI if it has the right CUDA, or else PyTorch's index. `others` limit it."""
     asked, origin = torch_dependency(job, torch), job.definition.origin("torch", "cuda")
-    label, build = _label_of(torch.cuda), Dependency(f'torch for cuda = "{torch.cuda}"', origin)
+    label = CPU if torch.cuda == CPU else f"cu{torch.cuda.replace('.', '')}"
+    build = Dependency(f'torch for cuda = "{torch.cuda}"', origin)
     if clashing := [dependency for dependency, other in _labels(others, indexes).items() if other != label]:
         raise ConflictError([build, *clashing], _DIFFERENT)
     on_torch = [dependency for dependency in others if dependency.name == "torch"]
@@ -57,9 +58,7 @@ def choose_build(
 
     def fitting(source: str | None) -> list[Version]:
         usable = version_range(torch.version).filter(releases.with_wheel("torch", source))
-        return [
-            version for version in usable if all(dependency.admits(str(version)) for dependency in on_torch)
-        ]
+        return [version for version in usable if all(d.admits(str(version)) for d in on_torch)]
 
     # On amd64, PyPI's torch is a CUDA build even where it needs no CUDA wheels.
     possible = torch.cuda != CPU or job.platform is not Platform.AMD64
@@ -72,16 +71,16 @@ def choose_build(
         within = f"=={first}" if first == last else ",".join([f">={first}", f"<={last}", *gaps])
         return TorchBuild([Dependency(f"torch{within}", origin)])
     try:
-        # A CUDA that never was is not worth a question to the index.
-        there = releases.with_wheel("torch", TORCH_PREFIX + label) if is_plausible(torch.cuda) else []
+        # Do not query the index for a CUDA version that cannot exist.
+        on_index = releases.with_wheel("torch", TORCH_PREFIX + label) if is_plausible(torch.cuda) else []
     except SurroundingsError as error:
         cause = f"PyPI has no {_pair(torch.version, torch.cuda)}, so PyTorch's index is needed, but {error}"
         pairs = _listed(_suggestions(job, releases, asked))
         remedy = f"Set IMAGEBUILD_TORCH_MIRROR, or take a pair from PyPI: {pairs}."
         raise SurroundingsError(cause, remedy, origin) from None
-    if there and fitting(TORCH_PREFIX + label):
+    if on_index and fitting(TORCH_PREFIX + label):
         return TorchBuild([asked], _family_from(label))
-    pairs = _listed([*_suggestions(job, releases, asked), *((v, torch.cuda) for v in there[-_SUGGESTED:])])
+    pairs = _listed([*_suggestions(job, releases, asked), *((v, torch.cuda) for v in on_index[-_SUGGESTED:])])
     raise InputError(
         f"there is no {_pair(torch.version, torch.cuda)} for Python {releases.python} on {job.platform}",
         f"These pairs exist for it: {pairs}." if pairs else "No torch has a wheel for it; change python.",
@@ -90,7 +89,7 @@ def choose_build(
 
 
 def matching_audio(versions: Mapping[str, str]) -> list[Dependency]:
-    """torchaudio is numbered like torch, but its later releases do not say which torch they need."""
+    """Keep torchaudio from being newer than torch. Its later releases do not pin torch themselves."""
     if not {"torch", "torchaudio"} <= versions.keys():
         return []
     torch, audio = Version(versions["torch"]), Version(versions["torchaudio"])
@@ -107,7 +106,7 @@ def _refuse_contradiction(asked: Dependency, others: Sequence[Dependency], known
 
 
 def _pypi_builds(job: LockJob, releases: Releases, versions: Sequence[Version]) -> dict[Version, str]:
-    """The CUDA version of each, or "cpu". Only the packages that a build brings tell it."""
+    """The CUDA version, or "cpu", of each torch on PyPI. Only its dependencies reveal it."""
 
     def cuda_of(version: Version) -> str | None:
         wheel = releases.best(releases.files("torch", str(version)))
@@ -115,8 +114,8 @@ def _pypi_builds(job: LockJob, releases: Releases, versions: Sequence[Version]) 
         if key and (known := job.project.cache.read_record("torch-builds", key)):
             return str(known)
         try:
-            question = PipProblem(releases, [Dependency(f"torch=={version}", "to learn its CUDA")])
-            cuda = cuda_of_wheels(resolve_with_uv(job, question).versions)
+            problem = PipProblem(releases, [Dependency(f"torch=={version}", "to learn its CUDA")])
+            cuda = cuda_of_wheels(resolve_with_uv(job, problem).versions)
         except RefusedError:
             return None
         cuda = cuda or (None if job.platform is Platform.AMD64 else CPU)
@@ -130,7 +129,7 @@ def _pypi_builds(job: LockJob, releases: Releases, versions: Sequence[Version]) 
 
 
 def _suggestions(job: LockJob, releases: Releases, asked: Dependency) -> list[tuple[Version, str]]:
-    """PyPI's pairs: those of the version asked for, and the newest of each minor version."""
+    """The torch and CUDA pairs on PyPI for the requested version and for recent minor versions."""
     usable = [version for version in releases.with_wheel("torch") if not version.is_prerelease]
     minors = list({version.release[:2]: version for version in usable}.values())
     near = [version for version in usable if asked.admits(str(version))]
@@ -148,12 +147,8 @@ def _pair(version: str, cuda: str) -> str:
     return f"torch {version} {'for the CPU' if cuda == CPU else f'with CUDA {cuda}'}"
 
 
-def _label_of(cuda: str) -> str:
-    return CPU if cuda == CPU else f"cu{cuda.replace('.', '')}"
-
-
 def _labels(dependencies: Iterable[Dependency], indexes: Iterable[Located]) -> dict[Dependency, str]:
-    """What asks for one build, with that build's label."""
+    """The requirements and indexes that ask for a specific build, each with the build's label."""
     family = (dependency for dependency in dependencies if dependency.name in TORCH_FAMILY)
     labels = {d: found[1] for d in family if (found := _BUILD_LABEL.search(str(d.requirement.specifier)))}
     for index in indexes:

@@ -13,13 +13,14 @@ from builder.model.oci import digest_of
 from builder.model.platform import Platform
 from builder.project import Project
 
+# The base's values of these variables are combined with the image's own.
 _COMBINED = ("PATH", "LD_LIBRARY_PATH", "NVIDIA_VISIBLE_DEVICES")
 
 
 def lock_base(
     project: Project, definition: Definition, platform: Platform, *, keep: LockedBase | None
 ) -> LockedBase | None:
-    """Without `keep`, whatever the reference points at today."""
+    """Lock the image that the reference points at now, unless `keep` is given."""
     if not definition.spec.base.image:
         return None
     if keep:
@@ -37,26 +38,24 @@ def lock_base(
 
     files = base_image.system_files(project.cache, definition, layers)
     text = next((files[path] for path in base_image.OS_RELEASE if path in files), "")
-    about = dict(re.findall(r"""^(\w+)=["']?([^"'\n]*)""", text, re.MULTILINE))
+    os_release = dict(re.findall(r"""^(\w+)=["']?([^"'\n]*)""", text, re.MULTILINE))
     glibc = re.match(r"\d+\.\d+", installed(files.get(base_image.DPKG_STATUS, "")).get("libc6", ""))
-    release = about.get("VERSION_CODENAME", "")
-    if about.get("ID") not in ("debian", "ubuntu") or not re.fullmatch("[a-z]+", release) or not glibc:
-        found = about.get("PRETTY_NAME") or about.get("ID") or "a system without /etc/os-release"
+    release = os_release.get("VERSION_CODENAME", "")
+    if os_release.get("ID") not in ("debian", "ubuntu") or not re.fullmatch("[a-z]+", release) or not glibc:
+        found = os_release.get("PRETTY_NAME") or os_release.get("ID") or "a system without /etc/os-release"
         cause = f"{reference} is no release of Debian or Ubuntu with dpkg: it is {found}"
         raise InputError(cause, "Choose such an image, or leave out [base].", origin)
     if taken := [prefix for prefix in base_image.PREFIXES if prefix in files]:
         cause = f"{reference} has /{taken[0]}, where imagebuild installs its own"
         raise InputError(cause, "Choose a base without it; the spec brings Python and conda.", origin)
-    return LockedBase.model_validate(
-        {
-            "manifest": manifest,
-            "config": config,
-            "layers": layers,
-            "distribution": about["ID"],
-            "release": release,
-            "glibc": glibc[0],
-            "variables": {name: variables[name] for name in _COMBINED if name in variables},
-        }
+    return LockedBase(
+        manifest=manifest,
+        config=config,
+        layers=tuple(layers),
+        distribution=os_release["ID"],
+        release=release,
+        glibc=glibc[0],
+        variables={name: variables[name] for name in _COMBINED if name in variables},
     )
 
 

@@ -15,7 +15,7 @@ from builder.progress import log, track
 from builder.project import Project
 from builder.stages.lock.system.base import installed
 
-# Where essential packages leave a choice, the lightest: any awk will do, and usrmerge would bring perl.
+# Where there is a choice, name the smallest package: any awk will do, and usrmerge would bring perl.
 _ESSENTIAL = {
     "bookworm": ("?essential", "mawk", "usr-is-merged"),
     "trixie": ("?essential", "mawk"),
@@ -32,31 +32,31 @@ def solve_debian(
     project: Project,
     definition: Definition,
     platform: Platform,
-    wanted: Sequence[Located],
+    requested: Sequence[Located],
     *,
     compilers: bool,
     keep: LockedDebian | None,
     base: LockedBase | None = None,
 ) -> LockedDebian:
-    """Versions in `keep` stay, unless the archive has dropped them or a wanted package rules them out."""
+    """Solve with apt. Versions in `keep` stay, unless the archive dropped them or they conflict."""
     system = _system(project, definition, platform, base)
     release, present = system.release, installed(system.status)
     asked = {
         "essential": () if base else _ESSENTIAL[release],
         "system": _SYSTEM,
-        "apt": sorted({each.text for each in wanted}),
+        "apt": sorted({each.text for each in requested}),
         "build": _COMPILERS if compilers else (),
     }
     # Naming a package that the base has would upgrade it.
     groups = {group: [name for name in names if name not in present] for group, names in asked.items()}
     kept = {p.name: p.version for p in keep.packages} if keep and keep.release == release else {}
-    exact = dict(each.text.split("=", 1) for each in wanted if "=" in each.text)
+    exact = dict(each.text.split("=", 1) for each in requested if "=" in each.text)
     title = f"{(base.distribution if base else DEBIAN).title()} {release} for {platform}"
     with track(f"Solve {title}"), private_apt(project.cache, system) as apt:
         try:
             packages = _solve_keeping(apt, groups, exact, kept)
         except UnsolvableError as error:
-            raise _explain(str(error), wanted, title, system.components) from None
+            raise _explain(str(error), requested, title, system.components) from None
     return LockedDebian(release=release, packages=tuple(sorted(packages, key=lambda package: package.name)))
 
 
@@ -77,7 +77,7 @@ def _system(project: Project, definition: Definition, platform: Platform, base: 
 def _solve_keeping(
     apt: Apt, groups: Mapping[str, Sequence[str]], exact: Mapping[str, str], kept: Mapping[str, str]
 ) -> list[DebianPackage]:
-    # Packages of one source depend on each other's exact version, so they are held and let go together:
+    # Packages of one source depend on each other's exact version, so they are held and released together:
     # a kept libssl3 gets the libssl-dev that matches it.
     source_of = apt.source_packages({**kept, **exact}) if kept or exact else {}
     chosen = [(f"src:{source_of[name]}", version) for name, version in exact.items() if name in source_of]
@@ -90,10 +90,10 @@ def _solve_keeping(
         except UnsolvableError as error:
             if not held or _UNKNOWN.search(str(error)):
                 raise
-            # apt names only the first link of a chain, which may be none of the held packages.
-            in_the_way = held & {source_of.get(word, "") for word in str(error).split()} or held
-            log.debug("letting go of Debian's %s", ", ".join(sorted(in_the_way)))
-            held = held - in_the_way
+            # apt names only the first link of a chain. If that is not a held package, release them all.
+            conflicting = held & {source_of.get(word, "") for word in str(error).split()} or held
+            log.debug("letting go of Debian's %s", ", ".join(sorted(conflicting)))
+            held = held - conflicting
 
 
 def _solve(apt: Apt, groups: Mapping[str, Sequence[str]]) -> list[DebianPackage]:
@@ -104,19 +104,19 @@ def _solve(apt: Apt, groups: Mapping[str, Sequence[str]]) -> list[DebianPackage]
     return list(packages.values())
 
 
-def _explain(said: str, wanted: Sequence[Located], archive: str, components: str) -> ImagebuildError:
-    by_name = {each.text.partition("=")[0]: each for each in wanted}
-    if (unknown := _UNKNOWN.search(said)) and (culprit := by_name.get(unknown[unknown.lastindex or 0])):
+def _explain(output: str, requested: Sequence[Located], archive: str, components: str) -> ImagebuildError:
+    by_name = {each.text.partition("=")[0]: each for each in requested}
+    if (unknown := _UNKNOWN.search(output)) and (culprit := by_name.get(unknown[unknown.lastindex or 0])):
         remedy = f"Check its name with apt search. Only these components are used: {components}."
-        if providers := re.findall(r"^  (\S+) \d", said, re.MULTILINE):
+        if providers := re.findall(r"^  (\S+) \d", output, re.MULTILINE):
             remedy = f"It is a virtual package. Name one of: {', '.join(sorted(set(providers)))}."
         elif unknown[3]:
             remedy = "An archive keeps only the newest versions. Leave the version out: the lock pins it."
         return InputError(f"{archive} has no package {culprit.text}", remedy, culprit.origin)
-    named = [each for name, each in by_name.items() if name in said.split()] or wanted
+    named = [each for name, each in by_name.items() if name in output.split()] or requested
     places = "".join(f"\n{each.text} is asked for at {each.origin}" for each in named)
     reasons = "\n".join(
-        line.strip() for line in said.splitlines() if not line.startswith("E: Unable to corr")
+        line.strip() for line in output.splitlines() if not line.startswith("E: Unable to corr")
     )
     return RefusedError(
         f"these packages of {archive} cannot be installed together:\n{reasons.strip()}{places}",

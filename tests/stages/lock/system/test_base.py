@@ -135,7 +135,7 @@ def test_refresh_follows_the_tag_and_holds_a_base_that_breaks_the_image(project,
         return verify_image(tag, target, replace(options, checks=["hello.py"]))
 
     def refresh():
-        # So old that no pip or conda package moves.
+        # The cut-off is so old that no pip or conda package moves.
         options = RefreshOptions(min_age=timedelta(days=3650))
         (report,) = pipeline.refresh(Project(project.root), Selection(), options)
         return [hold.package for hold in report.held_back], project.lock.base.layers[-1].sha256
@@ -155,7 +155,7 @@ def test_refresh_follows_the_tag_and_holds_a_base_that_breaks_the_image(project,
 
 @pytest.mark.skipif(not sources_debian.host_is_debian(), reason="it borrows this machine's Debian keyring")
 def test_ubuntu_packages_come_from_the_archive_that_the_base_names(project, push_base):
-    """Debian's archive plays Ubuntu's."""
+    """Debian's archive stands in for Ubuntu's."""
     archives = Sources(Project().settings, project.cache).debian_archives
     sources = "deb {debian} bookworm main\ndeb {debian-security} bookworm-security main\n".format_map(
         archives
