@@ -52,7 +52,7 @@ class UnsolvableError(Exception):
 
 
 @dataclass(frozen=True)
-class _Runner:
+class _AptHost:
     """Writes files and runs commands where apt is: on the host or in a container."""
 
     folder: str
@@ -76,8 +76,8 @@ class System:
 
 
 class Apt:
-    def __init__(self, runner: _Runner, archives: Mapping[str, str]) -> None:
-        self._runner, self._archives = runner, archives
+    def __init__(self, host: _AptHost, archives: Mapping[str, str]) -> None:
+        self._host, self._archives = host, archives
 
     def closure(self, packages: Iterable[str]) -> list[LockedFile]:
         """Return every file that must be installed for the system to have these packages."""
@@ -100,7 +100,7 @@ class Apt:
         stanzas = [
             f"Package: {name}\nPin: version {version}\nPin-Priority: 990\n" for name, version in versions
         ]
-        self._runner.write({"preferences": "\n".join(stanzas).encode()})
+        self._host.write({"preferences": "\n".join(stanzas).encode()})
 
     def update(self) -> None:
         # Without this option, `update` discards the parsed lists even when they did not change.
@@ -115,7 +115,7 @@ class Apt:
         raise SurroundingsError(f"apt cannot get the package lists:\n{done.tail(4)}", remedy)
 
     def _run(self, *command: str) -> process.Finished:
-        return self._runner.run(["env", f"APT_CONFIG={self._runner.folder}/private.conf", *command])
+        return self._host.run(["env", f"APT_CONFIG={self._host.folder}/private.conf", *command])
 
     def _locked(self, url: str, name: str, version: str, size: str, sha256: str) -> LockedFile:
         root, _, path = unquote(url).rpartition("/pool/")
@@ -137,27 +137,27 @@ def private_apt(cache: Cache, system: System) -> Iterator[Apt]:
     main, security = map(without_login, archives.values())
     suites = [f"{main} {release}", f"{main} {release}-updates", f"{security} {release}-security"]
     name = f"{release}-{arch}-{hashlib.sha256(repr(suites).encode()).hexdigest()[:12]}"
-    with _on_host(cache, name) if debian.host_is_debian() else _in_container() as runner:
-        inherited = "".join(_INHERITED.findall(runner.run(["apt-config", "dump"]).stdout))
+    with _on_host(cache, name) if debian.host_is_debian() else _in_container() as host:
+        inherited = "".join(_INHERITED.findall(host.run(["apt-config", "dump"]).stdout))
         bundle = Path(ca_bundle())
-        keyring = f"{runner.folder}/keyring.gpg" if system.keyring else debian.KEYRING
+        keyring = f"{host.folder}/keyring.gpg" if system.keyring else debian.KEYRING
         texts = {
-            "private.conf": _CONFIG.format(folder=runner.folder, arch=arch) + inherited,
+            "private.conf": _CONFIG.format(folder=host.folder, arch=arch) + inherited,
             "auth.conf": "".join(map(_login_line, archives.values())),
             "ca.pem": bundle.read_text(errors="replace") if bundle.is_file() else "",
             "sources.list": "".join(f"deb [signed-by={keyring}] {s} {system.components}\n" for s in suites),
             "preferences": "",
             "status": system.status,
         }
-        runner.write({name: text.encode() for name, text in texts.items()})
-        runner.write({"keyring.gpg": system.keyring or b""})
-        apt = Apt(runner, archives)
+        host.write({name: text.encode() for name, text in texts.items()})
+        host.write({"keyring.gpg": system.keyring or b""})
+        apt = Apt(host, archives)
         apt.update()
         yield apt
 
 
 @contextmanager
-def _on_host(cache: Cache, name: str) -> Iterator[_Runner]:
+def _on_host(cache: Cache, name: str) -> Iterator[_AptHost]:
     folder = cache.folder(f"apt/{name}")
 
     def write(files: Mapping[str, bytes]) -> None:
@@ -169,14 +169,14 @@ def _on_host(cache: Cache, name: str) -> Iterator[_Runner]:
         for each in _FOLDERS:
             (folder / each).mkdir(parents=True, exist_ok=True)
         try:
-            yield _Runner(str(folder), write, lambda command: process.run(command, env=tool_environment()))
+            yield _AptHost(str(folder), write, lambda command: process.run(command, env=tool_environment()))
         finally:
             for may_hold_a_login in ("auth.conf", "private.conf"):
                 (folder / may_hold_a_login).unlink(missing_ok=True)
 
 
 @contextmanager
-def _in_container() -> Iterator[_Runner]:
+def _in_container() -> Iterator[_AptHost]:
     folder = "/var/tmp/imagebuild"
     env = {name: value for name, value in tool_environment().items() if name.endswith("_proxy")}
     with debian.official_container() as container:
@@ -185,7 +185,7 @@ def _in_container() -> Iterator[_Runner]:
             container.upload(folder, tar_stream(Entry(name, Inline(data)) for name, data in files.items()))
 
         container.run(["mkdir", "-p", *(f"{folder}/{each}" for each in _FOLDERS)])
-        yield _Runner(folder, write, lambda command: container.run(command, env=env | {"LC_ALL": "C.UTF-8"}))
+        yield _AptHost(folder, write, lambda command: container.run(command, env=env | {"LC_ALL": "C.UTF-8"}))
 
 
 def _login_line(url: str) -> str:
