@@ -1,1 +1,1 @@
-"""Other tools' files, read with the line of each value. Nothing in them is run."""
+"""Parsers for other tools' files. They record the line of each value and execute nothing."""

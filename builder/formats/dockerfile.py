@@ -14,7 +14,7 @@ from builder.model.definition import Located
 class Instruction:
     keyword: str
     arguments: str
-    """With its continuations, so that each command of a RUN keeps its line."""
+    """The text after the keyword. Line breaks are kept, so each command of a RUN has its own line."""
     line: Located
 
 

@@ -1,4 +1,4 @@
-"""Docker's .dockerignore rules. The SDK's matcher ignores case, and misses what lies below `**/folder`."""
+""".dockerignore rules. The Docker SDK's matcher ignores case and misses files below `**/folder`."""
 
 import os
 import posixpath
@@ -15,7 +15,7 @@ _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 class Ignored:
     def __init__(self, folder: Path, defaults: Iterable[str] = ()) -> None:
-        """The defaults, and then the rules of the folder's .dockerignore."""
+        """Load the default patterns, then the rules in the folder's .dockerignore."""
         self._rules = [(True, _regex(pattern)) for pattern in defaults]
         path = folder / ".dockerignore"
         for number, line in enumerate(read_text(path).split("\n") if path.exists() else (), 1):
@@ -24,9 +24,8 @@ class Ignored:
                     self._rules.append((not line.startswith("!"), _regex(line.removeprefix("!"))))
                 except re.error as error:
                     cause = f"{line!r} is not a pattern: {error.msg}"
-                    raise InputError(
-                        cause, "Correct it, or escape the bracket.", Origin(path, number)
-                    ) from None
+                    remedy = "Correct it, or escape the bracket."
+                    raise InputError(cause, remedy, Origin(path, number)) from None
 
     def __contains__(self, path: str) -> bool:
         """The last rule that matches the path, or a folder above it, decides."""

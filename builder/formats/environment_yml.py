@@ -9,7 +9,7 @@ from pathlib import Path
 from builder.adapters.files import read_text
 from builder.errors import InputError, Origin
 from builder.formats.requirements import PipReader
-from builder.formats.yaml_tree import Collection, Value, yaml_documents
+from builder.formats.yaml_tree import Collection, Scalar, Value, yaml_documents
 from builder.model.definition import Located
 from builder.model.spec import VARIABLE_NAME
 
@@ -20,7 +20,7 @@ _EXPORTED = re.compile(r"(?P<release>[^=<>\s]+=[^=*\s]+)=(?P<build>[\w.+]+)")
 
 
 def read_environment_file(reader: PipReader, path: Path, named_at: Origin | None) -> list[Located]:
-    """Returns its channels."""
+    """Add the file's packages and variables to the reader's request, and return its channels."""
     documents = yaml_documents(path, read_text(path, named_at))
     if len(documents) != 1:
         cause = "the file has several YAML documents" if documents else "the file is empty"
@@ -33,15 +33,16 @@ def read_environment(reader: PipReader, root: Value) -> list[Located]:
     for value in _entries(root, "an environment file"):
         if value.key in _KEYS:
             continue
+        origin = next((root.source.origin(k.start) for k in _keys(root) if k.text == value.key), value.origin)
         if close := difflib.get_close_matches(value.key.lower(), (*_KEYS, "pip"), n=1, cutoff=0.75):
             remedy = "Move it into dependencies, as `- pip:`." if close == ["pip"] else None
-            raise InputError(f"unknown key {value.key}", remedy or f"Did you mean {close[0]}?", _key(value))
-        reader.ignore(Located(f"{value.key}: {value.text}", _key(value)), f"the key {value.key} is not used")
+            raise InputError(f"unknown key {value.key}", remedy or f"Did you mean {close[0]}?", origin)
+        reader.ignore(Located(f"{value.key}: {value.text}", origin), f"the key {value.key} is not used")
     first = len(reader.request.conda)
     for item in _items(root["dependencies"], reader):
         _add_dependency(reader, item)
     own = reader.request.conda[first:]
-    if root["prefix"] or (len(own) > 1 and all(_EXPORTED.fullmatch(wanted.text) for wanted in own)):
+    if root["prefix"] or (len(own) > 1 and all(_EXPORTED.fullmatch(entry.text) for entry in own)):
         reader.request.conda[first:] = map(_without_build, own)
     for value in _entries(root["variables"], "variables"):
         if not VARIABLE_NAME.fullmatch(value.key):
@@ -55,8 +56,8 @@ def read_environment(reader: PipReader, root: Value) -> list[Located]:
 def _add_dependency(reader: PipReader, item: Value) -> None:
     reader.check_count(item.origin)
     if not item.is_mapping:
-        _add_conda(reader, item)
-    for value in _entries(item, "a dependency") if item.is_mapping else ():
+        return _add_conda(reader, item)
+    for value in _entries(item, "a dependency"):
         if value.key == "pip":
             for line in _items(value, reader):
                 reader.add_line(_scalar(line))
@@ -70,15 +71,14 @@ def _add_dependency(reader: PipReader, item: Value) -> None:
 
 
 def _add_conda(reader: PipReader, value: Value) -> None:
-    wanted = _scalar(value)
-    reader.request.conda.append(replace(wanted, text=" ".join(wanted.text.split())))
+    reader.request.conda.append(Located(" ".join(_scalar(value).text.split()), value.origin))
 
 
-def _without_build(wanted: Located) -> Located:
-    """An export's builds are those of the machine that made it. Only the choice of CUDA is meant."""
-    if not (found := _EXPORTED.fullmatch(wanted.text)):
-        return wanted
-    return replace(wanted, text=found["release"] + ("=*cuda*" if "cuda" in found["build"] else ""))
+def _without_build(entry: Located) -> Located:
+    """Drop an exported build string, which is specific to one machine, but keep a choice of CUDA."""
+    if not (found := _EXPORTED.fullmatch(entry.text)):
+        return entry
+    return replace(entry, text=found["release"] + ("=*cuda*" if "cuda" in found["build"] else ""))
 
 
 def _scalar(value: Value) -> Located:
@@ -105,7 +105,7 @@ def _entries(value: Value, what: str) -> list[Value]:
     if value and not value.is_mapping:
         raise InputError(f"{what} must be a mapping", "Write `key: value` lines.", value.origin)
     seen = set()
-    for key in value.node.keys or () if isinstance(value.node, Collection) else ():
+    for key in _keys(value):
         if key.text in seen:
             cause = f"{key.text} is given twice, and the first would be lost"
             raise InputError(cause, "Merge the two.", value.source.origin(key.start))
@@ -113,14 +113,12 @@ def _entries(value: Value, what: str) -> list[Value]:
     return list(value)
 
 
-def _key(value: Value) -> Origin:
-    node = value.parent.node if value.parent is not None else None
-    keys = node.keys or [] if isinstance(node, Collection) else []
-    return next((value.source.origin(key.start) for key in keys if key.text == value.key), value.origin)
+def _keys(mapping: Value) -> list[Scalar]:
+    return (mapping.node.keys or []) if isinstance(mapping.node, Collection) else []
 
 
 def _is_for_linux(line: str) -> bool:
-    """By its selector, a comment such as `# [osx]`. One that names a Linux architecture counts for both."""
+    """Evaluate the line's selector, such as `# [osx]`. Any Linux architecture counts as Linux."""
 
     def holds(term: str) -> bool:
         system = _SYSTEM.fullmatch(term.strip())

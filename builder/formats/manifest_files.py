@@ -19,7 +19,7 @@ from builder.progress import log
 T = TypeVar("T")
 
 _SUFFIXES = (".yaml", ".yml", ".json")
-# Tells whether a file that cannot be parsed is one that we should have read.
+# A file that fails to parse is an error if it matches this. Otherwise it may be skipped.
 _ABOUT_RAY = re.compile(rb"""kind["']?: *["']?(Ray|Kustomization)|cluster_name:|rayStartParams""")
 
 
@@ -41,22 +41,22 @@ def read_manifest(path: Path) -> ManifestFile:
 def search(
     paths: Sequence[Path], find: Callable[[Value], list[T]], nothing: InputError | None
 ) -> Iterator[tuple[ManifestFile, list[list[T]]]]:
-    """Each file in which something is found, with the finds of each of its documents.
+    """Yield each file in which `find` matches something, with the matches in each of its documents.
 
-    A named file or folder with no find raises `nothing`, if given. Unrelated files in a folder are passed.
+    If `nothing` is given, it is raised for a path with no match. Unrelated files in a folder are skipped.
     """
-    has_finds: dict[Path, bool] = {}
+    has_matches: dict[Path, bool] = {}
     for named in paths:
         is_folder = named != STDIN and named.is_dir()
         files = {path.resolve(): path for path in (_files_in(named) if is_folder else [named])}
         for real, path in files.items():
-            if real not in has_finds:
+            if real not in has_matches:
                 file = _parsed(path, may_be_unrelated=is_folder or not nothing)
-                finds = [find(document) for document in file.text.documents] if file else []
-                has_finds[real] = any(finds)
-                if file and any(finds):
-                    yield file, finds
-        if nothing and not any(has_finds[real] for real in files):
+                matches = [find(document) for document in file.text.documents] if file else []
+                has_matches[real] = any(matches)
+                if file and any(matches):
+                    yield file, matches
+        if nothing and not any(has_matches[real] for real in files):
             raise InputError(nothing.cause, nothing.remedy, Origin(_label(named)))
 
 
@@ -64,7 +64,7 @@ def write_all(contents: Mapping[Path, bytes]) -> None:
     """Write every file or none. Links and modes are kept."""
     for path in contents:
         real = path.resolve()
-        # Root may write anywhere, so the mode is asked too.
+        # os.access lets root write anything, so check the mode bits too.
         writable = real.stat().st_mode & 0o222 and os.access(real, os.W_OK)
         if not (real.is_file() and writable and os.access(real.parent, os.W_OK)):
             remedy = "Make it writable, then pin again. No file was changed."
@@ -78,7 +78,7 @@ def write_all(contents: Mapping[Path, bytes]) -> None:
 
 
 def _replace_all(contents: Mapping[Path, bytes]) -> None:
-    """No file is replaced until every new one is whole on the disk."""
+    """Write all the new contents to temporary files before replacing any file."""
     with ExitStack() as staged:
         for path, content in contents.items():
             with staged.enter_context(replacing(path.resolve())) as file:

@@ -1,4 +1,4 @@
-"""Markdown for a pull request, in which text from outside stays text."""
+"""Markdown for pull requests, with escaping for untrusted text."""
 
 import re
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ def table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def code(text: str) -> str:
-    """A package's words stay words: in a code span they mention nobody, and link or close nothing."""
+    """Put untrusted text in a code span, where it cannot mention a user, link or close an issue."""
     words = " ".join(re.sub(r"\\+\|", "|", text.replace("`", "'")).split())
     return f"`{words}`" if words else ""
 

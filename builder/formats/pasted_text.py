@@ -1,4 +1,4 @@
-"""What text brings along from a page, a chat or a merge, and a parser's own message does not name."""
+"""Better remedies for parse errors caused by pasted text or merge conflict markers."""
 
 from builder.errors import InputError
 
@@ -10,7 +10,7 @@ _MARKS = {
 
 
 def explained(error: InputError, text: str) -> InputError:
-    """The error, with a better remedy if its line or the one before has such a mark."""
+    """Replace the error's remedy if its line, or the one before, contains one of the marks."""
     number = (error.origin and error.origin.line) or 1
     lines = "\n".join(text.split("\n")[max(number - 2, 0) : number])
     remedy = next((remedy for mark, remedy in _MARKS.items() if mark in lines), error.remedy)

@@ -1,4 +1,4 @@
-"""Requirements that name a place instead of a release: an address, a file or a folder."""
+"""Requirements that point to a URL, a file or a folder instead of a release on an index."""
 
 import os
 import re
@@ -29,7 +29,7 @@ class Location:
     name: str
     """Empty for a folder whose name was not given."""
     extras: str
-    """With their brackets."""
+    """The extras as written, including the brackets."""
     place: str | Path
     marker: str
 
@@ -39,13 +39,15 @@ class Location:
 
 
 def is_conda_build(text: str) -> bool:
-    """In a conda env, `pip freeze` writes the folder that a package was built in, and no version."""
+    """Whether this is the build folder that `pip freeze` prints for a package installed by conda."""
     return bool(_CONDA_BUILD.search(text))
 
 
-def parse_location(wanted: Located, bases: Sequence[Path], *, editable: bool = False) -> Location | None:
-    """None for a requirement on a release. A relative path is looked for under each of `bases`."""
-    text, _, marker = (part.strip() for part in _split_marker(wanted.text))
+def parse_location(line: Located, bases: Sequence[Path], *, editable: bool = False) -> Location | None:
+    """Parse a URL or path requirement, or return None. Relative paths are tried under each base."""
+    # A URL may contain a semicolon, so after a URL the marker's semicolon needs a space beside it.
+    text, *rest = re.split(r"; | ;" if "://" in line.text else ";", line.text, maxsplit=1)
+    text, marker = text.strip(), "".join(rest).strip()
     named = _NAMED.fullmatch(text)
     name, extras, place = (named["name"], named["extras"] or "", named["place"]) if named else ("", "", text)
     scheme = found[1] or found[2] if (found := _SCHEME.match(place)) else None
@@ -60,10 +62,8 @@ def parse_location(wanted: Located, bases: Sequence[Path], *, editable: bool = F
             name, extras = egg["rest"].partition("==")[0], egg["extras"] or extras
         if scheme != "file":
             address = f"{place}#{urlencode(settings, safe='/')}" if settings else place
-            name = _remote_name(
-                wanted, scheme, place, name or settings.get("subdirectory", "").split("/")[-1]
-            )
-            return Location(name, extras, address, marker)
+            name = name or settings.get("subdirectory", "").split("/")[-1]
+            return Location(_remote_name(line, scheme, place, name), extras, address, marker)
         place = unquote(re.sub(r"^file:(//(localhost)?)?", "", place))
     path = _find(place, bases)
     if not name and (archive := _ARCHIVE.fullmatch(path.name)):
@@ -71,21 +71,21 @@ def parse_location(wanted: Located, bases: Sequence[Path], *, editable: bool = F
     return Location(name, extras, path, marker)
 
 
-def missing(wanted: Located, path: Path) -> InputError:
-    if is_conda_build(wanted.text):
-        name = canonicalize_name(wanted.text.partition("@")[0].strip())
+def missing(line: Located, path: Path) -> InputError:
+    if is_conda_build(line.text):
+        name = canonicalize_name(line.text.partition("@")[0].strip())
         cause = f"pip freeze wrote the folder that conda built {name} in, instead of its version"
         remedy = f"Write {name}==VERSION. `pip list --format=freeze` prints every version."
-        return InputError(cause, remedy, wanted.origin)
+        return InputError(cause, remedy, line.origin)
     if os.path.isdir(path):
         cause = f"{shown(path)} is no Python package: it has no pyproject.toml, setup.cfg or setup.py"
-        return InputError(cause, "Correct the path, or bring the code in with [[copy]].", wanted.origin)
+        return InputError(cause, "Correct the path, or bring the code in with [[copy]].", line.origin)
     remedy = "Correct the path; it is relative to the file that names it."
-    return InputError(f"{shown(path)} does not exist", remedy, wanted.origin)
+    return InputError(f"{shown(path)} does not exist", remedy, line.origin)
 
 
 def is_address(text: str) -> bool:
-    """Whether it has a host, and a port that is a number if any."""
+    """Whether the text is a URL with a host and, if it has a port, a valid one."""
     try:
         parts = urlsplit(re.sub(r"\$\{\w+\}", "1", text))
         return bool(parts.hostname) and parts.port != 0
@@ -97,28 +97,22 @@ def is_project(path: Path) -> bool:
     return any(os.path.isfile(path / name) for name in PROJECT_FILES)
 
 
-def _split_marker(text: str) -> tuple[str, str, str]:
-    # An address may hold a semicolon, so there only one beside a space starts a marker.
-    found = re.search(r"; | ;" if "://" in text else ";", text)
-    return (text[: found.start()], ";", text[found.end() :]) if found else (text, "", "")
-
-
-def _remote_name(wanted: Located, scheme: str, address: str, name: str) -> str:
+def _remote_name(line: Located, scheme: str, address: str, name: str) -> str:
     if scheme not in _FETCHED:
         remedy = "Use an https or git+https address, or a wheel."
-        raise InputError(f"cannot lock a {scheme} address", remedy, wanted.origin)
+        raise InputError(f"cannot lock a {scheme} address", remedy, line.origin)
     if scheme != "git+file" and not is_address(address):
         remedy = "Write it as https://host/path, or as git+ssh://git@host/path with no colon before the path."
-        raise InputError(f"{redact(address)} is not a valid address", remedy, wanted.origin)
+        raise InputError(f"{redact(address)} is not a valid address", remedy, line.origin)
     path = unquote(address.partition("?")[0].partition("://")[2].partition("/")[2])
     if scheme.startswith("git+"):
-        # Most repositories have their package's name, and the lock refuses one that has another.
+        # Guess the package's name from the repository's. Locking fails if the guess is wrong.
         name = name or path.partition("@")[0].rstrip("/").rpartition("/")[2].removesuffix(".git")
     elif archive := _ARCHIVE.fullmatch(path.rpartition("/")[2]):
         name = name or archive["name"]
     if not name:
         cause = f"{redact(address)} does not say which package it holds"
-        raise InputError(cause, f"Put the name first: NAME @ {redact(address)}", wanted.origin)
+        raise InputError(cause, f"Put the name first: NAME @ {redact(address)}", line.origin)
     return name
 
 

@@ -29,11 +29,11 @@ class Line:
     requirement: str
     """Empty if the line has only options."""
     options: list[tuple[str, str]]
-    """Each by its long name, with its value."""
+    """The long name and the value of each option."""
 
 
 def logical_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Lines with their continuations joined, each with the number of its first."""
+    """Join continued lines, and yield each result with the number of its first line."""
     start, parts = 1, []
     for number, line in enumerate([*text.split("\n"), ""], 1):
         is_comment = line.lstrip().startswith("#")
@@ -47,7 +47,7 @@ def logical_lines(text: str) -> Iterator[tuple[int, str]]:
 def split_line(line: Located) -> Line:
     if "\0" in line.text:
         raise InputError("this requirement holds a NUL", "Remove that character.", line.origin)
-    # Text pasted from a page brings no-break spaces, and files that were joined bring BOMs.
+    # Pasted text may contain no-break spaces, and concatenated files may contain BOMs.
     text = " ".join(_COMMENT.sub("", _INVISIBLE.sub("", line.text)).split())
     start = found.start() if (found := re.search(r"(^| )-", text)) else len(text)
     known = [f"{name[2:]}=" for name in WITH_VALUE] + [name[2:] for name in _FLAGS]
@@ -66,13 +66,13 @@ def split_line(line: Located) -> Line:
     return Line(text[:start], [(_SHORT.get(name, name), value) for name, value in options])
 
 
-def parse_requirement(wanted: Located) -> Requirement:
+def parse_requirement(line: Located) -> Requirement:
     try:
-        return Requirement(wanted.text)
+        return Requirement(line.text)
     except (InvalidRequirement, RecursionError) as error:
-        text = redact(wanted.text)[:200]
+        text = redact(line.text)[:200]
         cause = f"{text!r} is not a requirement: {str(error).splitlines()[0]}"
-        raise InputError(cause, _remedy(text), wanted.origin) from None
+        raise InputError(cause, _remedy(text), line.origin) from None
 
 
 def _remedy(text: str) -> str:

@@ -1,4 +1,4 @@
-"""What uv and Poetry add to a pyproject.toml, as plain requirements."""
+"""Convert the uv and Poetry tables of a pyproject.toml to plain requirements."""
 
 import os
 import re
@@ -23,15 +23,15 @@ class Workspaces:
         self._members = cache(self._find_members)
 
     def root_of(self, toml: Toml) -> Toml:
-        """The pyproject.toml of the workspace that this one is a member of, or else itself."""
+        """The pyproject.toml of the enclosing workspace, or `toml` itself if it is not a member of one."""
         path = Path(os.path.abspath(toml.path))
         for folder in path.parent.parents if not toml["tool"]["uv"]["workspace"] else ():
             if (above := folder / "pyproject.toml").is_file():
                 return self._read(above) if path in self._members(above).values() else toml
         return toml
 
-    def placed(self, dependencies: Iterable[Toml], toml: Toml) -> list[Located]:
-        """Each dependency, at the place that `[tool.uv.sources]` gives it."""
+    def with_sources(self, dependencies: Iterable[Toml], toml: Toml) -> list[Located]:
+        """Rewrite each dependency to use the URL or path that `[tool.uv.sources]` gives it."""
         root, found = self.root_of(toml), []
         tables = [file["tool"]["uv"]["sources"].table() for file in (root, toml)]
         sources = {canonicalize_name(name): source for table in tables for name, source in table.items()}
@@ -39,9 +39,9 @@ class Workspaces:
             asked, texts = parse_requirement(dependency.located), []
             name = canonicalize_name(asked.name)
             for source in sources[name].one_or_many() if name in sources else []:
-                if place := self._member(name, root, source) if source["workspace"] else _place(source):
+                if url := self._member(name, root, source) if source["workspace"] else _source_url(source):
                     markers = [str(asked.marker or ""), source["marker"].text]
-                    texts.append(_requirement(name, asked.extras, f" @ {place}", markers))
+                    texts.append(_requirement(name, asked.extras, f" @ {url}", markers))
             found += [Located(text, dependency.origin) for text in texts or [dependency.text.strip()]]
         return found
 
@@ -70,22 +70,21 @@ def poetry_dependencies(poetry: Toml) -> dict[str, list[Located]]:
             markers = [each["markers"].text, *(f'python_version {op} "{version}"' for op, version in pythons)]
             markers += [f'sys_platform == "{each["platform"].text}"'] if each["platform"] else []
             extras = [extra.text for extra in each["extras"].items()]
-            text = _requirement(name, extras, f" @ {place}" if (place := _place(each)) else versions, markers)
+            url = _source_url(each)
+            text = _requirement(name, extras, f" @ {url}" if url else versions, markers)
             if each["optional"]:
                 optional.append((canonicalize_name(name), Located(text, each.origin)))
             else:
                 always.append(Located(text, each.origin))
-    extras_of = {
-        extra: {canonicalize_name(name.text) for name in names.items()}
-        for extra, names in poetry["extras"].table().items()
-    }
-    return {"": always} | {
-        extra: [w for n, w in optional if n in names] for extra, names in extras_of.items()
-    }
+    by_extra = {"": always}
+    for extra, listed in poetry["extras"].table().items():
+        names = {canonicalize_name(item.text) for item in listed.items()}
+        by_extra[extra] = [entry for package, entry in optional if package in names]
+    return by_extra
 
 
 def poetry_range(value: Toml) -> str:
-    """`^1.2` is `>=1.2,<2`, and `~1.2.3` is `>=1.2.3,<1.3`."""
+    """Convert a Poetry range to pip's: `^1.2` is `>=1.2,<2`, and `~1.2.3` is `>=1.2.3,<1.3`."""
     if "|" in value.text:
         raise InputError(f"pip cannot express {value.text}", "Write it as one range.", value.origin)
     parts = []
@@ -106,12 +105,12 @@ def _requirement(name: str, extras: Iterable[str], versions: str, markers: Itera
     return name + (f"[{listed}]" if listed else "") + versions + (f" ; {marker}" if marker else "")
 
 
-def _place(source: Toml) -> str | None:
+def _source_url(source: Toml) -> str | None:
     if source["path"]:
         return Path(os.path.abspath(source.path.parent / source["path"].text)).as_uri()
-    below = f"#subdirectory={source['subdirectory'].text}" if source["subdirectory"] else ""
+    fragment = f"#subdirectory={source['subdirectory'].text}" if source["subdirectory"] else ""
     if source["git"]:
         revision = source["rev"].text or source["tag"].text or source["branch"].text
         address = re.sub(r"^([\w-]+@[\w.-]+):", r"ssh://\1/", source["git"].text.removeprefix("git+"))
-        return f"git+{address}" + (f"@{revision}" if revision else "") + below
-    return source["url"].text + below if source["url"] else None
+        return f"git+{address}" + (f"@{revision}" if revision else "") + fragment
+    return source["url"].text + fragment if source["url"] else None

@@ -1,4 +1,4 @@
-"""A local Python project: its dependencies, and which of its files are code. Nothing of it is run."""
+"""Find a local Python project's dependencies and modules without running any of its code."""
 
 import ast
 import configparser
@@ -17,7 +17,7 @@ from builder.formats.pyproject import Workspaces, poetry_dependencies
 from builder.formats.toml_file import Toml, read_toml
 from builder.model.definition import LocalPackage, Located
 
-_STATIC = "List them under [project] dependencies in pyproject.toml, or build a wheel and name that."
+_STATIC_REMEDY = "List them under [project] dependencies in pyproject.toml, or build a wheel and name that."
 _COMPILING_BACKENDS = ("maturin", "mesonpy", "scikit_build_core")
 _NOT_CODE = {"tests", "test", "docs", "examples", "benchmarks", "setup.py", "conftest.py", "noxfile.py"}
 _COMMAND = re.compile(r"\w[\w.+-]*")
@@ -30,28 +30,27 @@ class Folder:
     name: str = ""
     version: str = ""
     dependencies: dict[str, list[Located]] = field(default_factory=dict)
-    """By extra; those that it always has are under ""."""
+    """The dependencies of each extra. The unconditional ones have the key ""."""
     scripts: dict[str, str] = field(default_factory=dict)
     code: str = ""
     modules: list[str] = field(default_factory=list)
     compiles: bool = False
     files: list[Path] = field(default_factory=list)
-    """Those that all this was read from."""
+    """The files that this metadata was read from."""
 
     def package(self, origin: Origin) -> LocalPackage:
         if self.compiles:
             cause = f"{self.name} has compiled parts, and a folder's code is only copied"
             raise InputError(cause, "Build a wheel, and name that.", origin)
-        code = self.path / (self.code or ("src" if self._has_src() else "."))
+        src = self.path / "src"
+        is_src_layout = not self.code and src.is_dir() and not (src / "__init__.py").exists()
+        code = src if is_src_layout else self.path / self.code
         modules = self.modules or _modules_in(code, self.name.replace("-", "_"), everything=code != self.path)
         found = [m for name in modules for m in (name, f"{name}.py") if name and (code / m).exists()]
         functions = {name: _FUNCTION.fullmatch(target.strip()) for name, target in self.scripts.items()}
         scripts = {name: f"{f[1]}:{f[2]}" for name, f in functions.items() if f and _COMMAND.fullmatch(name)}
         version = self.version if re.fullmatch(r"\d[\w.+!]*", self.version) else "0"
         return LocalPackage(self.name, version, self.path, code, tuple(sorted(set(found))), scripts, origin)
-
-    def _has_src(self) -> bool:
-        return (self.path / "src").is_dir() and not (self.path / "src" / "__init__.py").exists()
 
 
 def read_folder(
@@ -83,24 +82,24 @@ def _read_pyproject(folder: Folder, toml: Toml, workspaces: Workspaces) -> None:
     if tool["poetry"]["dependencies"] and not project["dependencies"]:
         folder.dependencies = poetry_dependencies(tool["poetry"])
     elif in_files["dependencies"]:
-        folder.dependencies[""] = _listed_in(folder, [f.located for f in _files(in_files["dependencies"])])
+        folder.dependencies[""] = _listed_in(folder, _file_names(in_files["dependencies"]))
     elif project and "dependencies" not in dynamic:
-        folder.dependencies[""] = workspaces.placed(project["dependencies"].items(), toml)
+        folder.dependencies[""] = workspaces.with_sources(project["dependencies"].items(), toml)
     elif project and not any((folder.path / name).is_file() for name in ("setup.py", "setup.cfg")):
         cause = "its dependencies are dynamic, so only a build could tell them"
-        raise InputError(cause, _STATIC, project["dynamic"].origin)
+        raise InputError(cause, _STATIC_REMEDY, project["dynamic"].origin)
     for extra, listed in project["optional-dependencies"].table().items():
-        folder.dependencies[extra] = workspaces.placed(listed.items(), toml)
+        folder.dependencies[extra] = workspaces.with_sources(listed.items(), toml)
     for extra, setting in in_files["optional-dependencies"].table().items():
-        folder.dependencies[extra] = _listed_in(folder, [file.located for file in _files(setting)])
+        folder.dependencies[extra] = _listed_in(folder, _file_names(setting))
 
 
-def _files(setting: Toml) -> list[Toml]:
-    return setting["file"].one_or_many()
+def _file_names(setting: Toml) -> list[Located]:
+    return [file.located for file in setting["file"].one_or_many()]
 
 
 def _read_layout(folder: Folder, tool: Toml) -> None:
-    """Where each build back end is told to find the code."""
+    """Read the source folder and the module names from each build backend's settings."""
     setuptools, uv = tool["setuptools"], tool["uv"]["build-backend"]
     paths = [Path(item.text) for item in tool["hatch"]["build"]["targets"]["wheel"]["packages"].items()]
     paths += [Path(item["from"].text, item["include"].text) for item in tool["poetry"]["packages"].items()]
@@ -168,12 +167,12 @@ def _setup_cfg(path: Path, text: str) -> dict[str, Any]:
 
 
 def _setup_py(path: Path, text: str) -> dict[str, Any]:
-    """The arguments of `setup()` that are literals, or names that are used nowhere else."""
+    """The `setup()` arguments that are literals, or variables set to a literal and used only there."""
     try:
         nodes = list(ast.walk(ast.parse(text)))
     except (SyntaxError, RecursionError, MemoryError) as error:
         origin = Origin(path, getattr(error, "lineno", None))
-        raise InputError("this is not valid Python", _STATIC, origin) from None
+        raise InputError("this is not valid Python", _STATIC_REMEDY, origin) from None
     uses = [node.id for node in nodes if isinstance(node, ast.Name)]
     assigned = {ast.unparse(node.targets[0]): node.value for node in nodes if isinstance(node, ast.Assign)}
     calls = [n for n in nodes if isinstance(n, ast.Call) and ast.unparse(n.func).split(".")[-1] == "setup"]
@@ -187,14 +186,14 @@ def _setup_py(path: Path, text: str) -> dict[str, Any]:
         except (ValueError, TypeError):
             if keyword.arg in (None, "install_requires"):
                 cause = "setup.py computes its dependencies, and imagebuild does not run it"
-                raise InputError(cause, _STATIC, Origin(path, keyword.lineno)) from None
+                raise InputError(cause, _STATIC_REMEDY, Origin(path, keyword.lineno)) from None
             if keyword.arg == "ext_modules":
                 options["ext_modules"] = None
     return options
 
 
 def _modules_in(code: Path, name: str, *, everything: bool) -> list[str]:
-    """What setuptools would find: all of `src`; or else the packages, or failing those the .py files."""
+    """Imitate setuptools' discovery: everything in `src`, or else the packages, or else the .py files."""
     paths = [p for p in code.glob("*") if p.stem.isidentifier() and p.name not in {*_NOT_CODE, "__pycache__"}]
     modules = [path for path in paths if path.suffix == ".py"]
     folders = [path for path in paths if path.is_dir() and not path.suffix]

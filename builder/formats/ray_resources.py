@@ -34,7 +34,7 @@ class Need(Enum):
     REQUIRED = auto()
     OPTIONAL = auto()
     OVERRIDE = auto()
-    """A group's own image; without it, the group takes the one that all share."""
+    """A group's own image. If it is absent, the group uses the shared image."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Resource:
     commands: list[tuple[str | None, Value]] = field(default_factory=list)
     """Shell commands that run in the image, each with its group, or None for all."""
     gpus: list[tuple[str, Value]] = field(default_factory=list)
-    """Each group's number of GPUs, where no container states it."""
+    """The number of GPUs of each group, for launcher files, which have no containers."""
 
     @property
     def groups(self) -> set[str]:
@@ -87,14 +87,14 @@ def no_ray_resource() -> InputError:
     )
 
 
-def require_groups(wanted: Iterable[str], known: set[str]) -> None:
-    for group in wanted:
+def require_groups(groups: Iterable[str], known: set[str]) -> None:
+    for group in groups:
         if group not in known:
             raise InputError(f"these manifests have no group {group!r}", nearest(group, known))
 
 
 def resources_in(document: Value, image_names: Collection[str] = ()) -> list[Resource]:
-    """`image_names` tell our image from others where nothing else does, as Ray's own names do."""
+    """Find the Ray resources in a document. `image_names` count as Ray images, like the official ones."""
     kind = document["kind"].text
     if document.is_list or kind.endswith("List"):
         items = document if document.is_list else document["items"]
@@ -102,19 +102,19 @@ def resources_in(document: Value, image_names: Collection[str] = ()) -> list[Res
     if kind in _CLUSTER_SPECS:
         return [_kuberay(document, kind)]
 
-    def is_ours(repository: Value) -> bool:
+    def is_ray_image(repository: Value) -> bool:
         name = repository.text.partition("@")[0].rpartition("/")[2].partition(":")[0]
         return name in _OFFICIAL_IMAGES or name in image_names
 
     if kind in ("", "Kustomization", "Component") and document["images"].is_list:
-        ours = [entry for entry in document["images"] if is_ours(entry["name"]) or is_ours(entry["newName"])]
+        ours = [e for e in document["images"] if is_ray_image(e["name"]) or is_ray_image(e["newName"])]
         images = [ImageField(entry, None, form=Form.KUSTOMIZE) for entry in ours]
         return [Resource("kustomization", document, images)] if images else []
     if kind:
         return []
     if document["provider"]["type"] and (document["cluster_name"] or document["available_node_types"]):
         return [_launcher(document)]
-    if _has_chart_keys(document) or is_ours(document["image"]["repository"]):
+    if _has_chart_keys(document) or is_ray_image(document["image"]["repository"]):
         return [_chart_values(document)]
     return []
 
@@ -125,18 +125,18 @@ def _kuberay(root: Value, kind: str) -> Resource:
     groups = [(HEAD, cluster["headGroupSpec"])]
     groups += [(group["groupName"].text, group) for group in cluster["workerGroupSpecs"]]
     # The first container of a pod runs Ray; the others are sidecars.
-    firsts = [(name, group["template"]["spec"]["containers"][0]) for name, group in groups]
-    firsts = [(name, container) for name, container in firsts if container]
-    assistants = [cluster["autoscalerOptions"], spec["submitterPodTemplate"]["spec"]["containers"][0]]
+    primary = [(name, group["template"]["spec"]["containers"][0]) for name, group in groups]
+    primary = [(name, container) for name, container in primary if container]
+    auxiliary = [cluster["autoscalerOptions"], spec["submitterPodTemplate"]["spec"]["containers"][0]]
     return Resource(
         kind,
         root,
-        images=[ImageField(container["image"], name) for name, container in firsts]
-        + [ImageField(container["image"], HEAD, Need.OPTIONAL) for container in assistants],
+        images=[ImageField(container["image"], name) for name, container in primary]
+        + [ImageField(container["image"], HEAD, Need.OPTIONAL) for container in auxiliary],
         ray_version=cluster["rayVersion"],
         auth_options=cluster["authOptions"],
-        containers=[PodContainer(name, list(container["env"]), container) for name, container in firsts]
-        + [PodContainer(HEAD, list(container["env"]), container) for container in assistants if container],
+        containers=[PodContainer(name, list(container["env"]), container) for name, container in primary]
+        + [PodContainer(HEAD, list(container["env"]), container) for container in auxiliary if container],
         serve_configs=[spec["serveConfigV2"]],
         runtime_envs=[spec["runtimeEnvYAML"], spec["serveConfig"]["runtimeEnv"]],
     )
@@ -176,7 +176,7 @@ def _chart_values(values: Value) -> Resource:
 
 
 def _launcher(root: Value) -> Resource:
-    """The file of `ray up`. Its `initialization_commands` run outside the container, and are left out."""
+    """Read a `ray up` file. Its `initialization_commands` run outside the container and are skipped."""
     docker = root["docker"]
     images = [
         ImageField(docker["image"], None),
@@ -199,12 +199,12 @@ def _launcher(root: Value) -> Resource:
 
 
 def container_variables(container: PodContainer) -> dict[str, str | None]:
-    """With each `$(NAME)` of an earlier variable filled in, as Kubernetes does."""
+    """The container's variables, with `$(NAME)` references expanded as Kubernetes does."""
     variables: dict[str, str | None] = {}
 
     def fill(found: re.Match[str]) -> str:
         known = variables.get(found[1]) if found[1] else "$"
-        # The bound keeps variables that double each other from growing without end.
+        # Limit the length, since variables that repeat each other can grow exponentially.
         return known if known is not None and len(known) < 4096 else found[0]
 
     for entry in container.env:

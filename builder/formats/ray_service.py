@@ -1,4 +1,4 @@
-"""A RayService as something to run: its Serve config, and the variables of its head container."""
+"""Read what is needed to run a RayService locally: its Serve config and its head's variables."""
 
 import json
 import re
@@ -31,7 +31,7 @@ class RayService:
     variables: dict[str, str]
     """The head container's literal variables."""
     unknown_variables: list[str]
-    """Those that only a cluster can fill in, from a Secret, a ConfigMap or the pod."""
+    """The variables that only a cluster can resolve, from a Secret, a ConfigMap or the pod."""
     resources: list[str]
     """The names of the custom resources that its groups give their nodes."""
 
@@ -55,7 +55,7 @@ def _service(resource: Resource) -> RayService:
         if not entry["import_path"].text:
             raise InputError("this application has no import_path", "Write it as module:app.", entry.origin)
     try:
-        # KubeRay sends it as JSON, in which a date is text.
+        # KubeRay sends the config as JSON, so YAML dates become strings.
         config = json.loads(json.dumps(yaml.load(string.text, yaml.CSafeLoader), default=str))
     except (yaml.YAMLError, TypeError, ValueError) as error:
         problem = getattr(error, "problem", error)
@@ -74,7 +74,7 @@ def _service(resource: Resource) -> RayService:
 
 
 def _custom_resources(cluster: Value) -> list[str]:
-    """`rayStartParams` holds them as JSON, quoted and escaped for a shell."""
+    """The names of all custom resources. `rayStartParams` has them as shell-quoted JSON."""
     groups = [cluster["headGroupSpec"], *cluster["workerGroupSpecs"]]
     texts = (group["rayStartParams"]["resources"].text.replace("\\", "") for group in groups)
     in_params = {name for text in texts for name in re.findall(r'"([^"{},]+)"\s*:', text)}

@@ -1,4 +1,4 @@
-"""What pip requirements mean for an env, wherever they were written."""
+"""Read pip requirements into an env's request, following includes and local packages."""
 
 import os
 import re
@@ -32,7 +32,7 @@ _INSTEAD = {
 
 
 class LimitError(InputError):
-    """Past a limit nothing more is read, even by an importer that would skip the line."""
+    """A size or nesting limit was exceeded. This stops even an importer, which skips other errors."""
 
 
 class PipReader:
@@ -58,7 +58,7 @@ class PipReader:
         log.warning("%s: %s", line.origin, reason)
 
     def skip(self, line: Located) -> None:
-        """A line that says it is for another operating system."""
+        """Handle a line that is meant for another operating system."""
 
     def read_file(self, path: Path, named_at: Origin | None, *, constraints: bool = False) -> None:
         real = Path(os.path.realpath(path))
@@ -83,7 +83,7 @@ class PipReader:
         self._reading.pop()
 
     def add_line(self, line: Located, *, constraints: bool = False) -> None:
-        """A line of a requirements file, or an item of a pip list."""
+        """Add a line of a requirements file, or an item of a pip list."""
         self.check_count(line.origin)
         try:
             self._add_line(line, split_line(line), constraints)
@@ -99,21 +99,21 @@ class PipReader:
             raise LimitError(cause, "Check that it is the right file, or split the image.", origin)
 
     def finish(self) -> None:
-        """Settle what is named twice: a folder stands in for its release, and the user's address wins."""
+        """Resolve duplicates: a local folder replaces its release, and the user's URL beats a folder's."""
         pip = self.request.pip
-        while local := [wanted for wanted in pip if name_of(wanted) in self._folders]:
-            pip[:] = [wanted for wanted in pip if name_of(wanted) not in self._folders]
-            for wanted in local:
-                asked = parse_requirement(wanted)
-                self._expand(self._folders[name_of(wanted)], asked.extras, str(asked.marker or ""), wanted)
-        placed = {name_of(wanted) for wanted in pip if wanted not in self.inherited and "@" in wanted.text}
-        pip[:] = [w for w in pip if not (w in self.inherited and "@" in w.text and name_of(w) in placed)]
+        while local := [entry for entry in pip if name_of(entry) in self._folders]:
+            pip[:] = [entry for entry in pip if name_of(entry) not in self._folders]
+            for entry in local:
+                asked = parse_requirement(entry)
+                self._expand(self._folders[name_of(entry)], asked.extras, str(asked.marker or ""), entry)
+        with_url = {name_of(entry) for entry in pip if entry not in self.inherited and "@" in entry.text}
+        pip[:] = [e for e in pip if not (e in self.inherited and "@" in e.text and name_of(e) in with_url)]
 
     def _add_line(self, line: Located, parts: Line, constraints: bool) -> None:
         editable = next((value for name, value in parts.options if name == "--editable"), "")
         if text := editable or parts.requirement:
-            wanted = Located(text, line.origin, _hashes(parts, line.origin))
-            self._add(wanted, constraint=constraints, editable=bool(editable))
+            entry = Located(text, line.origin, _hashes(parts, line.origin))
+            self._add(entry, constraint=constraints, editable=bool(editable))
         for name, value in parts.options:
             if name not in (*_ALWAYS_ON, "--editable"):
                 self._add_option(Located(f"{name} {value}".strip(), line.origin), name, value)
@@ -126,9 +126,8 @@ class PipReader:
                 raise InputError(f"{redact(value)} could change without the lock noticing", remedy, origin)
             self.read_file(origin.file.parent / value, origin, constraints=name == "--constraint")
         elif name in ("--index-url", "--extra-index-url"):
-            if not (
-                value.startswith("${") or (value.startswith(("http://", "https://")) and is_address(value))
-            ):
+            is_http = value.startswith(("http://", "https://")) and is_address(value)
+            if not is_http and not value.startswith("${"):
                 cause = f"{name} needs an http or https address"
                 raise InputError(cause, "For a local wheel, write its path as the requirement.", origin)
             self.request.indexes.append(Located(value, origin))
@@ -138,57 +137,57 @@ class PipReader:
         else:
             self.ignore(option, "; ".join(filter(None, [f"{name} is not used", _INSTEAD.get(name)])))
 
-    def _add(self, wanted: Located, *, constraint: bool = False, editable: bool = False) -> None:
-        # pip starts from the working directory, which is most often the project's.
-        location = parse_location(wanted, [wanted.origin.file.parent, self._root], editable=editable)
+    def _add(self, entry: Located, *, constraint: bool = False, editable: bool = False) -> None:
+        # pip resolves paths from the working directory, which is usually the project's root.
+        location = parse_location(entry, [entry.origin.file.parent, self._root], editable=editable)
         if location and constraint:
-            cause = f"the constraint {redact(wanted.text)} is a place, not a version"
-            raise InputError(cause, "Make it a requirement.", wanted.origin)
+            cause = f"the constraint {redact(entry.text)} is a place, not a version"
+            raise InputError(cause, "Make it a requirement.", entry.origin)
         if location and isinstance(location.place, Path):
-            if not can_hold(location.marker, wanted.origin):
-                return self.skip(wanted)
+            if not can_hold(location.marker, entry.origin):
+                return self.skip(entry)
             if is_project(location.place):
-                return self._add_folder(location, location.place, wanted)
+                return self._add_folder(location, location.place, entry)
             if not os.path.isfile(location.place):
-                raise missing(wanted, location.place)
+                raise missing(entry, location.place)
             if not location.name:
                 cause = f"{shown(location.place)} is not named like a wheel or an sdist"
-                raise InputError(cause, "For a requirements file, put -r before it.", wanted.origin)
+                raise InputError(cause, "For a requirements file, put -r before it.", entry.origin)
             self.request.files.append(location.place)
-        wanted = replace(wanted, text=location.requirement()) if location else wanted
-        requirement = parse_requirement(wanted)
-        can_hold(str(requirement.marker or ""), wanted.origin)
+        entry = replace(entry, text=location.requirement()) if location else entry
+        requirement = parse_requirement(entry)
+        can_hold(str(requirement.marker or ""), entry.origin)
         if constraint and requirement.extras:
             remedy = "Remove them; a constraint only limits the version."
-            raise InputError(f"the constraint {wanted.text} has extras", remedy, wanted.origin)
-        (self.request.constraints if constraint else self.request.pip).append(wanted)
+            raise InputError(f"the constraint {entry.text} has extras", remedy, entry.origin)
+        (self.request.constraints if constraint else self.request.pip).append(entry)
         if self._depth:
-            self.inherited.add(wanted)
+            self.inherited.add(entry)
 
-    def _add_folder(self, location: Location, path: Path, wanted: Located) -> None:
+    def _add_folder(self, location: Location, path: Path, entry: Located) -> None:
         known = next((folder for folder in self._folders.values() if folder.path == path), None)
-        folder = known or read_folder(path, wanted.origin, self._workspaces)
+        folder = known or read_folder(path, entry.origin, self._workspaces)
         if not known:
-            package = folder.package(wanted.origin)
+            package = folder.package(entry.origin)
             if package.name in self._folders:
                 cause = f"{shown(path)} and {shown(self._folders[package.name].path)} are both {package.name}"
-                raise InputError(cause, "Remove one of them.", wanted.origin)
+                raise InputError(cause, "Remove one of them.", entry.origin)
             self._folders[package.name] = folder
             self.request.folders.append(package)
             self.request.files += folder.files
         extras = {extra.strip() for extra in location.extras.strip("[]").split(",")} - {""}
-        self._expand(folder, extras, location.marker, wanted)
+        self._expand(folder, extras, location.marker, entry)
         if not self._depth:
             self.named_folders.append(location)
 
-    def _expand(self, folder: Folder, extras: set[str], marker: str, wanted: Located) -> None:
+    def _expand(self, folder: Folder, extras: set[str], marker: str, entry: Located) -> None:
         if self._depth > MAX_NESTING:
             cause = f"local packages depend on each other more than {MAX_NESTING} deep"
-            raise LimitError(cause, "Name the inner ones in the spec.", wanted.origin)
+            raise LimitError(cause, "Name the inner ones in the spec.", entry.origin)
         for extra in ["", *sorted(map(canonicalize_name, extras))]:
             if extra not in folder.dependencies:
                 remedy = nearest(extra, folder.dependencies.keys() - {""})
-                raise InputError(f"{folder.name} has no extra {extra}", remedy, wanted.origin)
+                raise InputError(f"{folder.name} has no extra {extra}", remedy, entry.origin)
             if {(folder.name, extra, ""), (folder.name, extra, marker)} & self._expanded:
                 continue
             self._expanded.add((folder.name, extra, marker))
@@ -196,13 +195,13 @@ class PipReader:
             try:
                 for dependency in folder.dependencies[extra]:
                     self.check_count(dependency.origin)
-                    self._add(_under(marker, dependency))
+                    self._add(_with_marker(marker, dependency))
             finally:
                 self._depth -= 1
 
 
-def name_of(wanted: Located) -> str:
-    return canonicalize_name(re.split(r"[^\w.-]", wanted.text)[0])
+def name_of(entry: Located) -> str:
+    return canonicalize_name(re.split(r"[^\w.-]", entry.text)[0])
 
 
 def _hashes(line: Line, origin: Origin) -> tuple[str, ...]:
@@ -215,20 +214,20 @@ def _hashes(line: Line, origin: Origin) -> tuple[str, ...]:
     return digests
 
 
-def _under(marker: str, wanted: Located) -> Located:
-    """A folder's dependency counts only where the folder does."""
-    text, _, own = (part.strip() for part in wanted.text.partition(";"))
+def _with_marker(marker: str, entry: Located) -> Located:
+    """Add a folder's marker to one of its dependencies, so that both apply on the same platforms."""
+    text, _, own = (part.strip() for part in entry.text.partition(";"))
     if not marker or own == marker:
-        return wanted
-    return replace(wanted, text=f"{text} ; ({own}) and ({marker})" if own else f"{text} ; {marker}")
+        return entry
+    return replace(entry, text=f"{text} ; ({own}) and ({marker})" if own else f"{text} ; {marker}")
 
 
-def applies_on_linux(wanted: Located) -> bool:
-    return can_hold(str(parse_requirement(wanted).marker or ""), wanted.origin)
+def applies_on_linux(entry: Located) -> bool:
+    return can_hold(str(parse_requirement(entry).marker or ""), entry.origin)
 
 
 def can_hold(marker: str, origin: Origin) -> bool:
-    """Whether it is true in some image. Refuses one that cannot be evaluated."""
+    """Whether the marker is true for any supported platform and Python. Raises if it is invalid."""
     if not marker:
         return True
     images = (platform.markers(f"3.{minor}.9") for platform, minor in product(Platform, range(9, 16)))

@@ -1,4 +1,4 @@
-"""A shell script as its commands. Nothing is run or expanded."""
+"""Split a shell script into commands. Nothing is run or expanded."""
 
 import re
 import shlex
@@ -39,7 +39,7 @@ class Command:
 
 
 def commands_in(script: str, *, nested: bool = False) -> Iterator[Command]:
-    """The script's own commands. With `nested`, every simple command in it, however deep it lies."""
+    """Yield the top-level commands, or with `nested`, every simple command at any depth."""
     tokens: list[re.Match[str]] = []
     operators: list[str] = []
     depth, starts_command, line, counted = 0, True, 1, 0
@@ -59,9 +59,8 @@ def commands_in(script: str, *, nested: bool = False) -> Iterator[Command]:
                 yield Command(script[start : tokens[-1].end()], line, words, tuple(operators))
                 for offset, inner in _scripts_in(tokens) if nested else ():
                     above = line - 1 + script.count("\n", start, offset)
-                    yield from (
-                        replace(each, line=above + each.line) for each in commands_in(inner, nested=True)
-                    )
+                    for each in commands_in(inner, nested=True):
+                        yield replace(each, line=above + each.line)
                 tokens, operators = [], []
             operators += [token[0]] if token and not tokens else []
 
@@ -75,7 +74,7 @@ def _words(tokens: list[re.Match[str]]) -> list[str]:
 
 
 def _scripts_in(tokens: list[re.Match[str]]) -> Iterator[tuple[int, str]]:
-    """What may be a script itself, with its offset: a here-document, `$(…)` or a string of several lines."""
+    """Yield the offset and text of possible inner scripts: here-documents, `$(…)`, multi-line strings."""
     for token in tokens:
         if token["heredoc"]:
             yield token.start("body"), token["body"]

@@ -19,7 +19,7 @@ _KINDS: dict[type, str] = {str: "text", list: "a list", dict: "a table", bool: "
 
 @dataclass(frozen=True)
 class Toml:
-    """A place in a file, which may hold nothing: any key of any value can be looked up."""
+    """A TOML value and its location. Looking up a missing key gives an empty value, not an error."""
 
     value: Any
     keys: KeyPath

@@ -27,39 +27,38 @@ class _Splice:
 
 
 def edited(source: Text, settings: Iterable[tuple[Value, str]]) -> str:
-    """The text with each place set; keys that are absent are added."""
+    """Return the text with each setting applied. Missing keys are added."""
     splices: dict[Node, _Splice] = {}
     additions: dict[Node | None, tuple[Value, dict[str | int, Any]]] = {}
     for place, new in settings:
         if isinstance(place.node, Scalar):
             splices[place.node] = _replace(place, place.node, new)
             continue
-        holder = place.written
-        if place.node or (holder and not holder.is_mapping):
+        parent = place.written
+        if place.node or (parent and not parent.is_mapping):
             shape = "a single value" if place.node else "a mapping"
-            raise InputError(f"{holder.name} is not {shape}", "Correct it, then pin again.", holder.origin)
-        _, entries = additions.setdefault(holder.node, (holder, {}))
-        for key in place.path[len(holder.path) : -1]:
+            raise InputError(f"{parent.name} is not {shape}", "Correct it, then pin again.", parent.origin)
+        _, entries = additions.setdefault(parent.node, (parent, {}))
+        for key in place.path[len(parent.path) : -1]:
             entries = entries.setdefault(key, {})
         entries[place.path[-1]] = new
 
+    inserts = [_add(parent, _with_lists(new)) for parent, new in additions.values()]
     pieces, done = [], 0
-    for splice in sorted(
-        [*splices.values(), *(_add(holder, _with_lists(new)) for holder, new in additions.values())]
-    ):
+    for splice in sorted([*splices.values(), *inserts]):
         pieces += [source.content[done : splice.start], splice.text]
         done = splice.end
     return "".join([*pieces, source.content[done:]])
 
 
 def _with_lists(entries: Any) -> Any:
-    """Entries whose keys are indexes stand for a list."""
+    """Convert the dicts that have indexes as keys to lists."""
     if not isinstance(entries, dict):
         return entries
     return list(entries.values()) if 0 in entries else {key: _with_lists(new) for key, new in entries.items()}
 
 
-def _spelled(text: str) -> str:
+def _yaml_string(text: str) -> str:
     return text if _PLAIN.fullmatch(text) and not _NOT_TEXT.fullmatch(text) else json.dumps(text)
 
 
@@ -67,12 +66,12 @@ def _replace(place: Value, old: Scalar, new: str) -> _Splice:
     if old.style in ("'", '"'):
         return _overwrite(place, old, f"{old.style}{new}{old.style}")
     if old.style and old.text.split() == [old.text]:
-        # A block of one word keeps its header.
+        # In a block scalar of one word, replace only the word and keep the `|` or `>` header.
         start = place.source.content.rindex(old.text, old.start, old.end)
         return _Splice(start, start + len(old.text), new)
     around = place.parent and place.parent.node
     is_json = isinstance(around, Collection) and around.flow and around.keys and around.keys[0].style == '"'
-    return _overwrite(place, old, json.dumps(new) if is_json else _spelled(new))
+    return _overwrite(place, old, json.dumps(new) if is_json else _yaml_string(new))
 
 
 def _overwrite(place: Value, old: Scalar, spelled: str) -> _Splice:
@@ -83,15 +82,15 @@ def _overwrite(place: Value, old: Scalar, spelled: str) -> _Splice:
     return _Splice(old.start + (properties.end() if properties else 0), old.start + len(written), spelled)
 
 
-def _add(holder: Value, entries: dict[str, Any]) -> _Splice:
-    node = holder.node
+def _add(parent: Value, entries: dict[str, Any]) -> _Splice:
+    node = parent.node
     if isinstance(node, Scalar):
-        return _overwrite(holder, node, json.dumps(entries))
+        return _overwrite(parent, node, json.dumps(entries))
     assert node
     if node.flow:
         return _Splice(node.start, node.start, json.dumps(entries)[1:-1] + (", " if node.keys else ""))
 
-    content = holder.source.content
+    content = parent.source.content
     first_end = _LINE_END.search(content)
     newline = first_end[0] if first_end else "\n"
     indent = " " * (node.start - content.rfind(newline[-1], 0, node.start) - 1)
@@ -102,7 +101,7 @@ def _add(holder: Value, entries: dict[str, Any]) -> _Splice:
 
 
 def _end_of_simple_entries(content: str, mapping: Collection) -> int | None:
-    """The end of the one-line entries that a mapping starts with: a new line there can join nothing."""
+    """The offset after a mapping's leading one-line entries, where a new key can safely be inserted."""
     end = None
     for key in mapping.keys or ():
         value = mapping.children.get(key.text)
@@ -120,5 +119,5 @@ def _block(entries: dict[str, Any]) -> list[str]:
         if isinstance(value, dict):
             lines += [f"{key}:", *(f"  {line}" for line in _block(value))]
         else:
-            lines.append(f"{key}: {json.dumps(value) if isinstance(value, list) else _spelled(value)}")
+            lines.append(f"{key}: {json.dumps(value) if isinstance(value, list) else _yaml_string(value)}")
     return lines

@@ -21,7 +21,7 @@ from builder.formats.pasted_text import explained
 from builder.model.definition import KeyPath
 
 MAX_DEPTH = 100
-# Aliases may add this many values, and one more for each character, so work stays in line with size.
+# Aliases may expand to this many values, plus one per character, so the work is linear in file size.
 ALIAS_ALLOWANCE = 100_000
 
 RENDER_FIRST = "Pin the chart's values file, or render it first: helm template CHART | imagebuild check - ..."
@@ -34,21 +34,21 @@ _SURROGATE = re.compile(r"\\u[dD][89a-fA-F][0-9a-fA-F]{2}")
 class Scalar:
     text: str
     style: str
-    """Empty if plain; else the quote or the block's indicator."""
+    """The quote character or block indicator. Empty for a plain scalar."""
     start: int
-    """Before its anchor and tag, if it has any."""
+    """The offset of its first character, including any anchor or tag."""
     end: int
 
 
 @dataclass(eq=False, slots=True)
 class Collection:
     children: dict[str | int, Node]
-    """By key, with merged keys included; or by index."""
+    """A mapping's values by key, including merged keys, or a sequence's items by index."""
     keys: list[Scalar] | None
     """The keys as written here; None for a sequence."""
     flow: bool
     start: int
-    """At the first entry, or just inside the bracket."""
+    """The offset of the first entry, or in flow style, the offset just after the opening bracket."""
 
 
 Node = Scalar | Collection
@@ -77,15 +77,13 @@ class Text:
 
     @cached_property
     def has_aliases(self) -> bool:
-        """True whenever there is one, and seldom otherwise."""
-        return (
-            re.search(r"&[\w-]", self.content) is not None and re.search(r"\*[\w-]", self.content) is not None
-        )
+        """A quick test for aliases. It never misses one, but may give a false positive."""
+        return bool(re.search(r"&[\w-]", self.content) and re.search(r"\*[\w-]", self.content))
 
 
 @dataclass(eq=False, slots=True)
 class Value:
-    """A place in a document, which may hold nothing: any key of any value can be looked up."""
+    """A YAML value and its location. Looking up a missing key gives an empty value, not an error."""
 
     source: Text
     node: Node | None
@@ -136,7 +134,7 @@ class Value:
 
     @property
     def written(self) -> Value:
-        """Itself, or else the nearest value around it that is in the text."""
+        """This value if it is in the text, or else its nearest ancestor that is."""
         return self.parent.written if self.node is None and self.parent is not None else self
 
     @property
@@ -145,7 +143,7 @@ class Value:
         return self.source.origin(node.start if node else 0)
 
     def origin_of_line(self, line: int) -> Origin:
-        """Where a line of this string was written. Only a `|` block keeps its lines one for one."""
+        """The origin of a line of this string. It is exact only for a `|` block, which keeps line breaks."""
         origin = self.origin
         if isinstance(self.node, Scalar) and self.node.style == "|" and origin.line:
             return Origin(origin.file, origin.line + line)
@@ -157,7 +155,7 @@ class Value:
         return source.documents[0] if source.documents else Value(source, None, (), None)
 
     def walk(self, *, expand_aliases: bool) -> Iterator[Value]:
-        """Itself and all below it, in the order of the text."""
+        """Yield this value and all its descendants, in document order."""
         entered, waiting = set(), [self]
         while waiting:
             yield (value := waiting.pop())
@@ -213,7 +211,7 @@ class _Builder:
 
     def add_alias(self, anchor: str, offset: int) -> None:
         if anchor not in self.anchors:
-            raise _broken(self.source, f"*{anchor} has no anchor before it in this document", offset)
+            raise _syntax_error(self.source, f"*{anchor} has no anchor before it in this document", offset)
         node, values, height = self.anchors[anchor]
         self.values += values
         self.allowance -= values
@@ -240,7 +238,7 @@ class _Builder:
             children[len(children)] = node
         elif top.key is None:
             if not isinstance(node, Scalar):
-                raise _broken(self.source, "a key must be text", node.start)
+                raise _syntax_error(self.source, "a key must be text", node.start)
             top.key = node
             top.node.keys.append(node)
         else:
@@ -250,11 +248,11 @@ class _Builder:
                 children[top.key.text] = node
             top.key = None
 
-    def merge(self, children: dict[str | int, Node], merged: Node) -> None:
-        listed = isinstance(merged, Collection) and merged.keys is None
-        for mapping in merged.children.values() if listed and isinstance(merged, Collection) else [merged]:
+    def merge(self, children: dict[str | int, Node], node: Node) -> None:
+        items = node.children.values() if isinstance(node, Collection) and node.keys is None else [node]
+        for mapping in items:
             if isinstance(mapping, Scalar) or mapping.keys is None:
-                raise _broken(self.source, "<< can merge only mappings", mapping.start)
+                raise _syntax_error(self.source, "<< can merge only mappings", mapping.start)
             for key, child in mapping.children.items():
                 children.setdefault(key, child)
 
@@ -262,26 +260,26 @@ class _Builder:
 def _parse(source: Text) -> list[Node]:
     content = source.content
     if content.lstrip().startswith(("{", "[")):
-        # JSON spells an emoji as two halves, which YAML forbids. The stand-in has the same length.
+        # JSON escapes an emoji as a surrogate pair, which YAML forbids. This substitute keeps the offsets.
         content = _SURROGATE.sub(r"\\ufffd", content)
     builder = _Builder(source)
     try:
         for event in yaml.parse(content, yaml.CBaseLoader):
             builder.take(event)
     except yaml.MarkedYAMLError as error:
-        # What is never closed is noticed past the last line.
+        # An unclosed quote or bracket is reported past the end, so move the offset to the last line.
         offset = min(error.problem_mark.index if error.problem_mark else 0, len(content.rstrip()))
         context = ""
         if error.context and error.context_mark:
             context = f" ({error.context} from line {source.origin(error.context_mark.index).line})"
-        raise _broken(source, f"{error.problem}{context}", offset) from None
+        raise _syntax_error(source, f"{error.problem}{context}", offset) from None
     except yaml.reader.ReaderError as error:
         offset = len(content.encode()[: error.position].decode(errors="ignore"))
-        raise _broken(source, str(error.reason), offset) from None
+        raise _syntax_error(source, str(error.reason), offset) from None
     return builder.roots
 
 
-def _broken(source: Text, problem: str, offset: int) -> InputError:
+def _syntax_error(source: Text, problem: str, offset: int) -> InputError:
     content = source.content
     line = content[content.rfind("\n", 0, offset) + 1 :].partition("\n")[0]
     if "{{" in line or re.search(r"^ *\{[{%]", content, re.MULTILINE):
@@ -295,7 +293,7 @@ def _broken(source: Text, problem: str, offset: int) -> InputError:
 
 
 def yaml_documents(path: Path, text: str) -> list[Value]:
-    """Those that are not empty."""
+    """Parse the text and return its non-empty documents."""
     try:
         return list(filter(None, Text(path, text).documents))
     except InputError as error:

@@ -121,20 +121,20 @@ def test_any_line_gives_requirements_or_a_message(tmp_path_factory, text):
         reader.add_line(Located(text, origin))
     except InputError as error:
         assert error.origin  # noqa: PT017
-    assert all(Requirement(wanted.text).name for wanted in reader.request.pip)
+    assert all(Requirement(entry.text).name for entry in reader.request.pip)
 
 
 def test_the_corpus_is_read_as_pip_reads_it(corpus):
-    """But for the lines that name a folder which the corpus does not have."""
+    """Lines that name a folder which is missing from the corpus are not compared."""
 
     def meaning(requirement, marker, address, hashes):
         if address:
             return address.partition("#")[0], str(marker)
         return requirement.name, requirement.extras, requirement.specifier, str(marker), list(hashes)
 
-    def ours(wanted):
-        requirement = Requirement(wanted.text)
-        return meaning(requirement, requirement.marker, requirement.url, wanted.hashes)
+    def ours(entry):
+        requirement = Requirement(entry.text)
+        return meaning(requirement, requirement.marker, requirement.url, entry.hashes)
 
     def theirs(line):
         parts = parse_req_from_line(line.requirement, None)
@@ -152,6 +152,6 @@ def test_the_corpus_is_read_as_pip_reads_it(corpus):
         reader.read_file(path, None)
         assert all(text == "." or "@ file:///" in text for text in refused), path.name
         lines = [line for line in parse_requirements(str(path), None) if line.requirement not in refused]
-        for wanted, is_constraint in ((reader.request.pip, False), (reader.request.constraints, True)):
+        for entries, is_constraint in ((reader.request.pip, False), (reader.request.constraints, True)):
             expected = [theirs(line) for line in lines if line.constraint == is_constraint]
-            assert list(map(ours, wanted)) == expected, path.name
+            assert list(map(ours, entries)) == expected, path.name

@@ -41,7 +41,7 @@ pip = []
 def json_schema() -> str:
     schema = Spec.model_json_schema()
     schema["$schema"] = GenerateJsonSchema.schema_dialect
-    # An editor sees one file, and `extends` may bring any key from another.
+    # An editor validates one file at a time, and a required key may come from `extends`.
     for table in (schema, schema["$defs"]["Ray"], schema["$defs"]["Torch"]):
         del table["required"]
     return json.dumps(schema, indent=2) + "\n"
@@ -59,7 +59,7 @@ def new_spec_path(project: Project, name: str) -> Path:
 
 
 def write_spec(path: Path, text: str) -> None:
-    """The schema lies beside the specs, so an editor finds it offline, and in this imagebuild's version."""
+    """Write a spec, with the schema beside it so that an editor finds the right version offline."""
     write_file(path.with_name(SCHEMA_FILE), json_schema())
     write_file(path, f"#:schema ./{SCHEMA_FILE}\n{text}")
 

@@ -51,7 +51,7 @@ def check_manifests(options: CheckOptions, targets: list[Target]) -> list[Findin
                 found += checker.findings(resource)
     if not options.skip_unrelated:
         require_groups(options.groups, groups)
-    # Aliases and platforms repeat a finding.
+    # YAML aliases and multiple platforms can produce the same finding twice.
     return sorted({finding for finding in found if finding.id not in options.ignore})
 
 
@@ -69,17 +69,17 @@ class _Checker:
         for image in fields_in_use(resource, self.groups):
             yield from self._image(image)
         for container in resource.containers:
-            if self._takes(container.group):
+            if self._is_selected(container.group):
                 yield from container_findings(container, self.variables)
         yield from self._gpus(resource)
         for platform in self.platforms:
             yield from self._ray(resource, platform)
-            for command in (command for group, command in resource.commands if self._takes(group)):
+            for command in (command for group, command in resource.commands if self._is_selected(group)):
                 yield from command_findings(command, platform)
         for string in (*resource.serve_configs, *resource.runtime_envs):
             yield from self._embedded(resource, string)
 
-    def _takes(self, group: str | None) -> bool:
+    def _is_selected(self, group: str | None) -> bool:
         return not self.groups or group is None or group in self.groups
 
     def _image(self, image: ImageField) -> Iterator[Finding]:
@@ -87,17 +87,16 @@ class _Checker:
         if not reference:
             yield rules.IMAGE_MISSING.at(place.origin, f"{place.name} names no image", self.pin)
             return
-        # With a stand-in for each placeholder, what is wrong around them shows.
+        # Substitute a valid value for each placeholder, so that the rest of the reference can be checked.
         name, at, digest = reference.partition("@")
         digest = _ANY_DIGEST if _PLACEHOLDER.fullmatch(digest) else _PLACEHOLDER.sub("0" * 64, digest)
         filled = _PLACEHOLDER.sub("x", name) + at + digest
         try:
             Reference.parse(filled)
         except InputError as error:
-            with_placeholders = (
-                f"{reference!r} is not an image reference, even with its placeholders filled in"
-            )
-            message = error.cause if filled == reference else with_placeholders
+            message = error.cause
+            if filled != reference:
+                message = f"{reference!r} is not an image reference, even with its placeholders filled in"
             yield rules.IMAGE_MALFORMED.at(place.origin, message, error.remedy)
             return
         if filled != reference:
@@ -123,7 +122,7 @@ class _Checker:
             yield rules.AUTH_TOKEN.at(resource.root["kind"].origin, message, remedy)
 
     def _lacks_token(self, resource: Resource) -> bool:
-        """Only a KubeRay resource shows all that its head is given."""
+        """Whether the head has no auth token. Only a KubeRay resource shows enough to tell."""
         if resource.auth_options is None or resource.auth_options or not resource.containers:
             return False
         head = resource.containers[0]
@@ -138,7 +137,7 @@ class _Checker:
             return
         amounts = [*resource.gpus, *((each.group, gpu_request(each)) for each in resource.containers)]
         for group, amount in amounts:
-            if self._takes(group):
+            if self._is_selected(group):
                 yield from gpu_findings(amount, self.platforms[0])
 
     def _embedded(self, resource: Resource, string: Value) -> Iterator[Finding]:

@@ -23,7 +23,7 @@ from builder.model.target import Target
 
 # Ray's other extras bring packages that exist only for Linux.
 _PORTABLE_EXTRAS = {"client", "data", "default", "rllib", "serve", "train", "tune"}
-# Their objects cross the connection as pickles, which another version may not load.
+# Objects of these packages are sent as pickles, which another version may fail to load.
 _PICKLED = ("numpy", "pandas", "pyarrow", "pydantic")
 
 _PROBE = """
@@ -45,16 +45,15 @@ class _Local:
 
 
 def compare_client(targets: list[Target], address: str | None) -> ClientReport:
-    """Nothing is contacted: an address is only compared with the proxy settings."""
-    # Clusters are amd64 far more often than not; every platform is still compared.
+    """Compare the local Python and Ray with the image's. `address` is only used to check the proxy."""
+    # Suggest an install command for amd64, which most clusters use. The checks cover every platform.
     first = min(targets, key=lambda target: target.platform is not Platform.AMD64)
     proxy = [_proxy_check(address)] if address is not None else []
     local = _local()
     pythons = sorted({target.lock.python for target in targets})
     rays = sorted({target.lock.ray.version for target in targets})
-    return ClientReport(
-        first.name, [_python_check(local, pythons), _ray_check(local, rays), *proxy], _command(first)
-    )
+    checks = [_python_check(local, pythons), _ray_check(local, rays), *proxy]
+    return ClientReport(first.name, checks, _command(first))
 
 
 def _find_python() -> str | None:
@@ -79,22 +78,22 @@ def _local() -> _Local | None:
         raise SurroundingsError(cause, "Activate the environment that you connect from.") from None
 
 
-def _python_check(local: _Local | None, wanted: list[str]) -> ClientCheck:
+def _python_check(local: _Local | None, locked: list[str]) -> ClientCheck:
     if not local:
         return ClientCheck("python", "failed", "there is no python on PATH")
-    if local.python in wanted:
+    if local.python in locked:
         return ClientCheck("python", "passed", f"{local.program} is Python {local.python}, as the image's")
-    same_minor = any(version.split(".")[:2] == local.python.split(".")[:2] for version in wanted)
+    same_minor = any(version.split(".")[:2] == local.python.split(".")[:2] for version in locked)
     effect = "Ray Client warns, and a driver or a node stops" if same_minor else "Ray refuses to connect"
-    detail = f"{local.program} is Python {local.python}, and the image has {' or '.join(wanted)}: {effect}"
+    detail = f"{local.program} is Python {local.python}, and the image has {' or '.join(locked)}: {effect}"
     return ClientCheck("python", "failed", detail)
 
 
-def _ray_check(local: _Local | None, wanted: list[str]) -> ClientCheck:
-    if local and local.ray in wanted:
+def _ray_check(local: _Local | None, locked: list[str]) -> ClientCheck:
+    if local and local.ray in locked:
         return ClientCheck("ray", "passed", f"Ray is {local.ray}, as the image's")
     here = f"Ray is {local.ray}" if local and local.ray else "Ray is not installed"
-    return ClientCheck("ray", "failed", f"{here}, and the image has {' or '.join(wanted)}")
+    return ClientCheck("ray", "failed", f"{here}, and the image has {' or '.join(locked)}")
 
 
 def _command(target: Target) -> str:
@@ -105,14 +104,13 @@ def _command(target: Target) -> str:
 
 
 def _requirements(lock: Lock) -> list[str]:
-    """Not the whole lock: its hashes, and some of its packages, are for Linux alone."""
+    """The pins that a client needs. The full lock has hashes and packages that work only on Linux."""
     extras = sorted({"client", "default", *_PORTABLE_EXTRAS.intersection(lock.ray.extras)})
-    fragile = {
-        row.package for row in known_incompatibilities() if row.applies_to(lock.ray.version, lock.python)
-    }
+    ray = lock.ray.version
+    fragile = {row.package for row in known_incompatibilities() if row.applies_to(ray, lock.python)}
     versions = lock.main.versions()
     pins = [f"{name}=={versions[name]}" for name in sorted({*_PICKLED, *fragile}) if name in versions]
-    return [f"ray[{','.join(extras)}]=={lock.ray.version}", *pins]
+    return [f"ray[{','.join(extras)}]=={ray}", *pins]
 
 
 def _proxy_check(address: str) -> ClientCheck:
@@ -121,7 +119,7 @@ def _proxy_check(address: str) -> ClientCheck:
     # `ray job` and the state API use requests, so its own rules give the answer.
     url = f"{scheme}://{netloc}:{port}" if scheme in ("http", "https") else f"http://{netloc}:8265"
     proxies = {"ray job": select_proxy(url, get_environ_proxies(url)), "Ray Client": _grpc_proxy(host)}
-    # What stands before an @ is a user and a password.
+    # Strip the credentials from the proxy's URL.
     hosts = {client: proxy.rpartition("@")[2] for client, proxy in proxies.items() if proxy}
     if captured := [f"{client} would reach {host} through {via}" for client, via in hosts.items()]:
         exempt = f'"${{no_proxy:-$NO_PROXY}}",{shlex.quote(host)}'
@@ -137,13 +135,12 @@ def _parse_address(address: str) -> tuple[str, str, int]:
         parts = urlsplit(address if "://" in address else f"//{address}")
         if parts.hostname and " " not in parts.hostname:
             return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
-    raise InputError(
-        "--address is not a host", "Write HOST, HOST:PORT, ray://HOST:10001 or http://HOST:8265."
-    )
+    remedy = "Write HOST, HOST:PORT, ray://HOST:10001 or http://HOST:8265."
+    raise InputError("--address is not a host", remedy)
 
 
 def _grpc_proxy(host: str) -> str | None:
-    """Ray turns gRPC's proxy support off unless asked. gRPC reads only lower-case variables."""
+    """Ray Client's proxy. Ray disables it by default, and gRPC reads only lower-case variables."""
     if os.environ.get("RAY_grpc_enable_http_proxy", "").lower() not in ("1", "true"):  # noqa: SIM112
         return None
     for entry in (_first_set("no_grpc_proxy", "no_proxy") or "").replace(" ", "").split(","):

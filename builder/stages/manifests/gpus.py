@@ -1,4 +1,4 @@
-"""GPU requests against the image's CUDA."""
+"""Check a manifest's GPU requests against the image's CUDA support."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -18,7 +18,7 @@ _NVIDIA_GPU = re.compile(r"nvidia\.com/(gpu|mig-).*")
 
 
 def has_cuda(targets: list[Target]) -> bool:
-    """GPU nodes are of one architecture, so one platform with CUDA is enough."""
+    """Whether any platform has CUDA. One is enough, since GPU nodes share an architecture."""
     locks = [target.lock for target in targets]
     return any(cuda_facts(lock) or (lock.base and lock.base.is_nvidias) for lock in locks)
 
@@ -30,7 +30,7 @@ def gpu_request(container: PodContainer) -> Value | None:
 
 
 def gpu_findings(amount: Value | None, image: Contents) -> Iterator[Finding]:
-    """For an image without CUDA."""
+    """Report a GPU request. The caller has established that the image has no CUDA."""
     if amount and amount.text.strip("0."):
         message = f"{amount.key} asks for a GPU, but {image.name} has no CUDA"
         remedy = f"Add [torch] with cuda to {image.spec}. If this group has another image, use --group."
@@ -38,13 +38,12 @@ def gpu_findings(amount: Value | None, image: Contents) -> Iterator[Finding]:
 
 
 def hidden_gpus(launcher: Value, variables: Mapping[str, str]) -> Iterator[Finding]:
-    """For an image with CUDA. The launcher picks NVIDIA's runtime, but asks it for no GPU."""
+    """Report a CUDA image that would see no GPU. The launcher uses NVIDIA's runtime but requests none."""
     docker = launcher["docker"]
     sections = [docker, *(node_type["docker"] for node_type in launcher["available_node_types"])]
     keys = ("run_options", "head_run_options", "worker_run_options")
     options = " ".join(option.text for section in sections for key in keys for option in section[key])
     if docker and "NVIDIA_VISIBLE_DEVICES" not in (options + " ".join(variables)) and "--gpus" not in options:
         message = "the image has CUDA, but its containers would see no GPU"
-        yield GPU_HIDDEN.at(
-            docker["run_options"].origin, message, f'Add "{SHOW_GPUS}" to docker.run_options.'
-        )
+        remedy = f'Add "{SHOW_GPUS}" to docker.run_options.'
+        yield GPU_HIDDEN.at(docker["run_options"].origin, message, remedy)

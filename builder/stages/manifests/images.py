@@ -28,7 +28,7 @@ def read_image(image: ImageField) -> tuple[str, Value]:
     if image.form is Form.WHOLE or not place.is_mapping:
         return place.text, place
     if image.form is Form.HELM:
-        # The chart has a default for each half.
+        # The chart has defaults for both the repository and the tag.
         return f"{place['repository'].text or 'rayproject/ray'}:{place['tag'].text or 'latest'}", place["tag"]
     tag, digest = place["newTag"], place["digest"]
     reference = Reference(place["newName"].text or place["name"].text, tag.text, digest.text)
@@ -42,13 +42,13 @@ def spell_image(image: ImageField, reference: Reference) -> list[tuple[Value, st
     if image.form is Form.WHOLE:
         return [(place, str(reference))]
     if image.form is Form.HELM:
-        # The chart joins the two with a colon, so a bare digest is cut at its own.
+        # The chart renders `repository:tag`, so a reference with only a digest is split at its colon.
         if digest and not tag:
             repository, _, tag = str(reference).rpartition(":")
         elif digest:
             tag = f"{tag}@{digest}"
         return [(place["repository"], repository), (place["tag"], tag or "latest")]
-    # Kustomize takes an empty string for no value, so a stale tag or digest is emptied.
-    wanted = {"newName": repository, "newTag": tag if tag or digest else "latest", "digest": digest}
+    # Kustomize treats an empty string as unset, so that clears a stale tag or digest.
+    values = {"newName": repository, "newTag": tag if tag or digest else "latest", "digest": digest}
     unset = {"newName": place["name"].text}
-    return [(place[key], new) for key, new in wanted.items() if place[key] or new != unset.get(key, "")]
+    return [(place[key], new) for key, new in values.items() if place[key] or new != unset.get(key, "")]

@@ -8,7 +8,7 @@ from builder.formats.yaml_tree import Value
 
 _STEP = re.compile(
     r"""(?:^|\.) (?: "(?P<quoted>[^"]+)" | (?P<key>[^.\[\]"]+) )
-      | \.? \[ (?: (?P<index>\d{1,9}) | \* | (?P<field>[^\]=]+) = (?P<wanted>[^\]]+) ) \]""",
+      | \.? \[ (?: (?P<index>\d{1,9}) | \* | (?P<field>[^\]=]+) = (?P<value>[^\]]+) ) \]""",
     re.VERBOSE,
 )
 
@@ -24,7 +24,7 @@ def parse_path(path: str) -> list[re.Match[str]]:
 
 
 def follow(document: Value, steps: Sequence[re.Match[str]]) -> list[Value]:
-    """The values that are there; a path adds no key."""
+    """The existing values that the path matches. Missing keys are not created."""
     found = [document]
     for step in steps:
         if key := step["quoted"] or step["key"]:
@@ -34,5 +34,5 @@ def follow(document: Value, steps: Sequence[re.Match[str]]) -> list[Value]:
         else:
             found = [item for value in found for item in value]
             if step["field"]:
-                found = [item for item in found if item[step["field"]].text == step["wanted"]]
+                found = [item for item in found if item[step["field"]].text == step["value"]]
     return [value for value in found if value.node]

@@ -1,8 +1,9 @@
-"""The launcher's shell commands against the lock. They are read as words; nothing is run or expanded."""
+"""Check the launcher's shell commands against the lock. Nothing is run or expanded."""
 
 import re
 from collections.abc import Iterator
 from itertools import pairwise
+from posixpath import basename
 
 from builder.errors import Origin
 from builder.formats.shell import commands_in
@@ -16,7 +17,7 @@ _CONDA = ("conda", "mamba", "micromamba")
 _PIP = re.compile(r"(.*/)?pip[\d.]*")
 _UPGRADES = {"-U", "--upgrade"}
 _REINSTALLS = {"--force-reinstall", "--reinstall", "-I", "--ignore-installed"}
-# Options whose value is the next word, and no package.
+# The word after one of these options is its value, not a package.
 _WITH_VALUE = {
     *("-i", "--index-url", "--extra-index-url", "--index", "-f", "--find-links", "--trusted-host", "--proxy"),
     *("-c", "--constraint", "--channel", "-t", "--target", "--prefix", "--cache-dir", "--cert", "--timeout"),
@@ -25,7 +26,7 @@ _WITH_VALUE = {
 
 
 def command_findings(command: Value, image: Contents) -> Iterator[Finding]:
-    """The launcher gives each command a new shell, so an activation lasts until its end."""
+    """Check one command. Each runs in a new shell, so an activated env does not carry over."""
     env: str | None = MAIN
     for line, words in _commands_that_run(command.text):
         origin = command.origin_of_line(line)
@@ -33,12 +34,12 @@ def command_findings(command: Value, image: Contents) -> Iterator[Finding]:
             yield image.unknown_env(name, origin)
         if any(_PIP.fullmatch(word) for word in words) and words[0] not in ("echo", "printf"):
             yield from _pip_findings(words, origin, image, env or MAIN)
-        elif (names := _arguments(words, "install")) and not {*_CONDA}.isdisjoint(map(_program, words[:2])):
+        elif (names := _arguments(words, "install")) and not {*_CONDA}.isdisjoint(map(basename, words[:2])):
             yield _download(names, origin, image)
 
 
 def _commands_that_run(script: str) -> Iterator[tuple[int, list[str]]]:
-    """The words of each command. A line that is continued with a backslash counts as one."""
+    """Yield each command's line and words. A continued line has the number of its first line."""
     continued = {number + 1 for number, text in enumerate(script.split("\n"), 1) if text.endswith("\\")}
     found_ray = False
     for command in commands_in(script, nested=True):
@@ -50,15 +51,11 @@ def _commands_that_run(script: str) -> Iterator[tuple[int, list[str]]]:
         found_ray = asks or (found_ray and "&&" in command.after)
 
 
-def _program(word: str) -> str:
-    return word.rpartition("/")[2]
-
-
 def _activated(words: list[str]) -> str | None:
     match words:
-        case [program, "activate", *rest] if _program(program) in (*_CONDA, "source", "."):
+        case [program, "activate", *rest] if basename(program) in (*_CONDA, "source", "."):
             return next((word for word in rest if not word.startswith("-")), "base")
-        case [program, "run", "-n" | "--name" | "-p" | "--prefix", name, *_] if _program(program) in _CONDA:
+        case [program, "run", "-n" | "--name" | "-p" | "--prefix", name, *_] if basename(program) in _CONDA:
             return name
     return None
 
@@ -80,9 +77,8 @@ def _pip_findings(words: list[str], origin: Origin, image: Contents, env: str) -
             added.append(text)
     if undone:
         remedy = f"Remove the command, and ask for the packages and versions that you need in {image.spec}."
-        yield LAUNCHER_INSTALL.at(
-            origin, f"this pip command would undo the lock's {', '.join(undone)}", remedy
-        )
+        message = f"this pip command would undo the lock's {', '.join(undone)}"
+        yield LAUNCHER_INSTALL.at(origin, message, remedy)
     if added:
         yield _download(added, origin, image)
 

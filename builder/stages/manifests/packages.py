@@ -50,13 +50,12 @@ class Contents:
     def unknown_env(self, name: str, origin: Origin) -> Finding:
         remedy = f"Bake it in: add [envs.NAME] to {self.spec}."
         if self.lock.envs:
-            remedy = (
-                f"{nearest(name.rstrip('/').rpartition('/')[2], self.lock.envs)} Or add it to {self.spec}."
-            )
+            suggestion = nearest(name.rstrip("/").rpartition("/")[2], self.lock.envs)
+            remedy = f"{suggestion} Or add it to {self.spec}."
         return CONDA_ENV.at(origin, f"the conda env {name!r} is not baked into {self.name}", remedy)
 
     def judge(self, text: str, env: str = MAIN) -> Verdict:
-        """Anything but a requirement, such as a file or an address, counts as not in the image."""
+        """Compare a requirement with the lock. A file or a URL counts as missing from the image."""
         requirement = _requirement(text)
         if not requirement:
             return Verdict(None, met=False)

@@ -27,7 +27,7 @@ from builder.stages.manifests.keypath import follow, parse_path
 
 Setting = tuple[Value, str]
 
-# Under these keys of a document, an image is run; elsewhere it only holds an anchor.
+# An image under one of these top-level keys is run. Elsewhere it only defines a YAML anchor.
 _SECTIONS = {
     *("spec", "items", "images", "docker", "available_node_types"),
     *("image", "head", "worker", "additionalWorkerGroups"),
@@ -36,7 +36,7 @@ _PINNABLE_KEYS = {"image", "head_image", "worker_image", "repository", "tag", "n
 
 
 def pin_manifests(options: PinOptions, targets: list[Target]) -> list[Change]:
-    """Every file is read and its new text proven before any is written."""
+    """Pin the image in every manifest. All edits are verified before any file is written."""
     if options.groups and options.paths:
         raise InputError("--group and --path both say what to pin", "Give one of them.")
     pin = _Pin(options, Reference.parse(options.image), _ray_version(targets), has_cuda(targets))
@@ -49,7 +49,7 @@ def pin_manifests(options: PinOptions, targets: list[Target]) -> list[Change]:
         pending = [(place, new) for listed in settings for place, new in listed if place.text != new]
         content = edited(file.text, pending)
         if pending:
-            _prove(file.text, content, settings)
+            _verify_edit(file.text, content, settings)
             changes += _changes(pending)
         if pending or file.path == STDIN:
             contents[file.path] = file.encode(content)
@@ -89,9 +89,8 @@ class _Pin:
         for image in fields_to_pin(resource, self.options.groups):
             for place, new in spell_image(image, self.reference):
                 if "{{" in place.text:
-                    raise InputError(
-                        "this is a template that is not rendered yet", RENDER_FIRST, place.origin
-                    )
+                    cause = "this is a template that is not rendered yet"
+                    raise InputError(cause, RENDER_FIRST, place.origin)
                 yield place, new
         if self.ray_version and resource.ray_version:
             yield resource.ray_version, self.ray_version
@@ -124,7 +123,7 @@ def _form_of(place: Value) -> Form:
 
 
 def _changes(pending: list[Setting]) -> list[Change]:
-    # Aliases of one value make one change.
+    # Report one change for a value, however many aliases it has.
     once = {place.node or (place.written.node, place.path): (place, new) for place, new in pending}
     changes = [
         Change(
@@ -140,23 +139,23 @@ def _changes(pending: list[Setting]) -> list[Change]:
     return sorted(changes, key=lambda change: change.line)
 
 
-def _prove(source: Text, content: str, settings: list[list[Setting]]) -> None:
-    """Read the new text back: each place holds its value, and no alias carried one somewhere else."""
+def _verify_edit(source: Text, content: str, settings: list[list[Setting]]) -> None:
+    """Parse the new text to check that each value was set, and that no alias spread it elsewhere."""
     unwritable = partial(InputError, remedy="Write this key out as a plain `key: value`, then pin again.")
     try:
         documents = Text(source.file, content).documents
     except InputError as error:
         line = error.origin.line if error.origin else None
         raise unwritable("pinning would break this layout", origin=Origin(source.file, line)) from None
-    for before, after, wanted in zip(source.documents, documents, settings, strict=True):
-        for place, new in wanted:
+    for before, after, expected in zip(source.documents, documents, settings, strict=True):
+        for place, new in expected:
             if after.at(*place.path).text != new:
                 raise unwritable(f"{place.name} shares its value with another key", origin=place.origin)
-        if wanted and source.has_aliases:
-            _mind_aliases(before, after, {place.path for place, _ in wanted})
+        if expected and source.has_aliases:
+            _check_aliases(before, after, {place.path for place, _ in expected})
 
 
-def _mind_aliases(before: Value, after: Value, pinned: set[tuple[str | int, ...]]) -> None:
+def _check_aliases(before: Value, after: Value, pinned: set[tuple[str | int, ...]]) -> None:
     seen = set()
     for value in after.walk(expand_aliases=True):
         is_alias = value.node in seen

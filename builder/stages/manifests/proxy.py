@@ -21,22 +21,22 @@ Variables = Mapping[str, str | None]
 def container_findings(container: PodContainer, image: Variables) -> Iterator[Finding]:
     places = {entry["name"].text: entry["name"] for entry in container.env}
     variables = {**image, **container_variables(container)}
-    if (problem := _problem(variables)) and (place := _culprit(places)) is not None:
+    if (problem := _problem(variables)) and (place := _place_to_report(places)) is not None:
         if container.settings["envFrom"] and "no_proxy" not in variables:
             yield NO_PROXY_UNSURE.at(place.origin, f"{problem}, unless envFrom brings one", _REMEDY)
         else:
             yield NO_PROXY.at(place.origin, problem, _REMEDY)
 
 
-def env_vars_findings(env_vars: Value, around: Variables) -> Iterator[Finding]:
-    """A runtime env's variables reach only its own tasks and actors, so less is at stake."""
+def env_vars_findings(env_vars: Value, inherited: Variables) -> Iterator[Finding]:
+    """Check a runtime env's proxy variables. They affect only its own workers, so this only warns."""
     places = {value.key: value for value in env_vars}
-    problem = _problem({**around, **{name: value.text for name, value in places.items()}})
-    if problem and (place := _culprit(places)) is not None:
+    problem = _problem({**inherited, **{name: value.text for name, value in places.items()}})
+    if problem and (place := _place_to_report(places)) is not None:
         yield NO_PROXY_UNSURE.at(place.origin, f"for this runtime env's workers, {problem}", _REMEDY)
 
 
-def _culprit(places: Mapping[str, Value]) -> Value | None:
+def _place_to_report(places: Mapping[str, Value]) -> Value | None:
     return next((places[name] for name in ("no_proxy", *_PROXIES, "NO_PROXY") if name in places), None)
 
 
@@ -56,7 +56,7 @@ def _problem(variables: Variables) -> str | None:
 
 
 def _gaps(entries: list[str]) -> list[str]:
-    # Clients match a host as it is spelled, so each name for loopback has to be there.
+    # Clients compare host names as text, so both names for loopback must be listed.
     gaps = [host for host in ("localhost", "127.0.0.1") if host not in entries]
     if not any(entry.endswith(".local") or ".svc." in entry for entry in entries):
         gaps.append("services' names (.cluster.local)")

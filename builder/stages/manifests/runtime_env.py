@@ -1,4 +1,4 @@
-"""Runtime envs against the lock: what they activate, and what they would install on every node."""
+"""Check runtime envs against the lock: the envs they activate and the packages they install."""
 
 from collections.abc import Iterator
 
@@ -40,9 +40,8 @@ def _package_findings(packages: Value, image: Contents) -> Iterator[Finding]:
             message = f"{text} contradicts the lock, which has {verdict.locked}"
             yield RUNTIME_CONFLICT.at(package.origin, message, remedy)
         elif not verdict.met:
-            remedy = (
-                f"Add the extras to [ray] in {image.spec}, and remove it here." if verdict.locked else bake
-            )
+            add_extras = f"Add the extras to [ray] in {image.spec}, and remove it here."
+            remedy = add_extras if verdict.locked else bake
             yield RUNTIME_DOWNLOAD.at(package.origin, f"every node would download {text} at start", remedy)
     if all_met and all(all_met):
         message = "the image has all of these packages, yet every node would make a virtualenv for them"

@@ -21,7 +21,7 @@ _CONDA = ("conda", "mamba", "micromamba")
 _PREFIXES = re.compile(r"sudo|env|-E|-H|[A-Za-z_]\w*=.*")
 _UNKNOWN = re.compile(r"[$`]|\{\{")
 _REDIRECTION = re.compile(r"\d?[<>].*|&>.*")
-# These leave nothing behind that an image needs.
+# These commands have no effect that an image needs, so they are dropped.
 _HOUSEKEEPING = re.compile(
     r"(apt(-get)?( -\S+)* (update|clean|autoclean|autoremove)|(conda|mamba|micromamba) (clean|init)"
     r"|pip cache|rm -\w+ /var/(lib/apt/lists|cache/apt)\S*$|set -\w+|true$|(which|command -v) ray$)"
@@ -31,8 +31,8 @@ _PIP_WITH_VALUE += ("--proxy", "--cert", "--timeout", "--default-timeout", "--re
 _PIP_WITH_VALUE += ("--progress-bar", "--root-user-action", "--python", "--index-strategy")
 _PIP_WITH_PATH = ("-r", "--requirement", "-c", "--constraint", "-e", "--editable")
 _PATH = re.compile(r"^[.~]|/|\.whl$")
-# These say how to install, and not what.
-_PIP_MANNERS = re.compile(
+# These options change how pip installs, not what it installs.
+_PIP_IGNORED = re.compile(
     r"-[UqvI]+|--(upgrade.*|user|system|quiet|verbose|no-cache(-dir)?|cache-dir|force-reinstall|retries"
     r"|ignore-installed|(default-)?timeout|progress-bar|root-user-action|break-system-packages|no-input"
     r"|disable-pip-version-check|no-warn-script-location)"
@@ -44,19 +44,19 @@ Locate = Callable[[str], Path | None]
 
 @dataclass
 class ScriptReader:
-    """One run of a shell. `baked` and `kept` get its commands, by whether the image replaces them."""
+    """Reads one shell session. Commands that the image replaces go in `baked`, the rest in `kept`."""
 
     draft: Draft
     locate: Locate
-    """Finds here a file that the script names by its path on the node."""
+    """Maps a path on the node to the local file that it came from."""
     env: str = MAIN
     baked: list[Command] = field(default_factory=list)
     kept: list[Command] = field(default_factory=list)
     ray_env: str | None = None
-    """The env in which it starts Ray."""
+    """The env that is active when the script starts Ray."""
 
     def read(self, text: str, origin_of_line: Callable[[int], Origin], unknown: str | None) -> None:
-        """Other commands than installs are listed with `unknown` as the reason, if there is one."""
+        """Translate the install commands. If `unknown` is given, report the others with it as the reason."""
         first = len(self.draft.left_out)
         for command in (commands := list(commands_in(text))):
             line = Located(command.text, origin_of_line(command.line))
@@ -73,7 +73,7 @@ class ScriptReader:
             (self.baked if understood and len(self.draft.left_out) == before else self.kept).append(command)
         reasons = [remark.reason for remark in self.draft.left_out[first:]]
         if unknown and len(commands) > 1 and reasons == [unknown] * len(commands):
-            # Taken apart, it would lose its && and ||.
+            # Report the script as a whole, because separate commands would lose their && and ||.
             del self.draft.left_out[first:]
             self.draft.leave(Located(text, origin_of_line(commands[0].line)), unknown)
         if re.search(r"sources\.list|add-apt-repository", text):
@@ -133,7 +133,7 @@ class ScriptReader:
                 value = f"{path}{bracket}{extras}"
             if not option:
                 env.add_line(Located(value, line.origin))
-            elif not _PIP_MANNERS.fullmatch(option):
+            elif not _PIP_IGNORED.fullmatch(option):
                 env.add_line(Located(shlex.join(filter(None, [option, value])), line.origin))
 
     def _apt(self, arguments: list[str], line: Located) -> None:
@@ -173,13 +173,13 @@ class ScriptReader:
         return path
 
     def _arguments(
-        self, words: list[str], valued: Collection[str], line: Located
+        self, words: list[str], with_value: Collection[str], line: Located
     ) -> Iterator[tuple[str, str]]:
-        """Each option with its value; a package has no option."""
+        """Yield (option, value) pairs. The option is empty for a positional argument."""
         rest = iter(words)
         for word in rest:
             option, _, value = word.partition("=") if word.startswith("-") else ("", "", word)
-            if option in valued and not value:
+            if option in with_value and not value:
                 value = next(rest, "")
             if _REDIRECTION.fullmatch(word):
                 self.draft.leave(Located(" ".join([word, *rest]), line.origin), "it is a redirection")

@@ -1,4 +1,4 @@
-"""conda's environment.yml, and what any imported conda packages say of Python, Ray and channels."""
+"""Import an environment.yml, and extract Python, Ray and channels from imported conda packages."""
 
 import re
 
@@ -43,33 +43,33 @@ def add_environment(draft: Draft, root: Value, name: str) -> None:
         draft.set_variable(value.key, Located(value.text, value.origin))
 
 
-def settle_conda(draft: Draft) -> None:
+def translate_conda_packages(draft: Draft) -> None:
     for env in draft.envs.values():
         request = env.request
-        request.conda[:] = filter(None, [_settle(draft, wanted) for wanted in request.conda])
+        request.conda[:] = filter(None, [_translate(draft, entry) for entry in request.conda])
         if "torch" in map(name_of, request.pip):
-            for wanted in [wanted for wanted in request.conda if name_of(wanted) in CONDA_RUNTIMES]:
-                request.conda.remove(wanted)
-                draft.leave(wanted, "pip's torch brings its own CUDA, and the two would clash")
+            for entry in [entry for entry in request.conda if name_of(entry) in CONDA_RUNTIMES]:
+                request.conda.remove(entry)
+                draft.leave(entry, "pip's torch brings its own CUDA, and the two would clash")
 
 
-def _settle(draft: Draft, wanted: Located) -> Located | None:
-    """What stays in the list of conda packages."""
+def _translate(draft: Draft, entry: Located) -> Located | None:
+    """Return the entry to keep in the conda list, or None if it is dropped or recorded elsewhere."""
     from rattler import MatchSpec
     from rattler.exceptions import InvalidMatchSpecError
 
     try:
-        MatchSpec(wanted.text)
-        found = _MATCH_SPEC.fullmatch(wanted.text)
+        MatchSpec(entry.text)
+        found = _MATCH_SPEC.fullmatch(entry.text)
     except InvalidMatchSpecError:
         found = None
-    if not found or "://" in wanted.text:
-        draft.leave(wanted, "it does not name a conda package in a channel")
+    if not found or "://" in entry.text:
+        draft.leave(entry, "it does not name a conda package in a channel")
         return None
-    name, channel, origin = found["name"].lower(), found["channel"], wanted.origin
+    name, channel, origin = found["name"].lower(), found["channel"], entry.origin
     if (ray := _RAY.fullmatch(name)) or name == "python":
         if (versions := _pip_range(found["versions"])) is None:
-            draft.leave(wanted, "a spec cannot express this range")
+            draft.leave(entry, "a spec cannot express this range")
         elif ray:
             extra = f"[{ray[1]}]" if ray[1] not in (None, "core", "dashboard") else ""
             draft.rays.append(Located(f"ray{extra}{versions}", origin))
@@ -77,17 +77,17 @@ def _settle(draft: Draft, wanted: Located) -> Located | None:
             draft.pythons.append(Located(versions, origin))
         return None
     if _FOREIGN.fullmatch(name):
-        draft.leave(wanted, "it belongs to the machine that the file was written on")
+        draft.leave(entry, "it belongs to the machine that the file was written on")
         return None
     if channel:
         draft.channels.append(Located(channel, origin))
-    if wanted.text == "pip":  # Every env has it.
+    if entry.text == "pip":  # Every env has it.
         return None
-    return Located(wanted.text.partition("::")[2], origin) if ANACONDA.fullmatch(channel or "") else wanted
+    return Located(entry.text.partition("::")[2], origin) if ANACONDA.fullmatch(channel or "") else entry
 
 
 def _pip_range(versions: str) -> str | None:
-    """conda's `=3.10` is any 3.10.x. A build string is dropped."""
+    """Convert a conda range to pip's. `=3.10` means any 3.10.x, and a build string is dropped."""
     if loose := re.fullmatch(r"=* ?(\d+(?:\.\d+)*)(\.?\*)?([= ]\S+)?", versions):
         return f"=={loose[1]}" + (".*" if loose[2] or loose[1].count(".") < 2 else "")
     try:

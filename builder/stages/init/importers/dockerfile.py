@@ -1,4 +1,4 @@
-"""A simple Dockerfile on one of Ray's official images. Its folder is taken for the build context."""
+"""Import a simple Dockerfile based on an official Ray image. Its folder is the build context."""
 
 import glob
 import posixpath
@@ -46,10 +46,8 @@ class _Stage:
         self.workdir = HOME
 
     def take(self, instruction: Instruction) -> None:
-        draft, line = self.draft, instruction.line
-        text = _VARIABLE.sub(
-            lambda f: self.variables.get(f[1] or f[3]) or f[2] or f[0], instruction.arguments
-        )
+        draft, line, variables = self.draft, instruction.line, self.variables
+        text = _VARIABLE.sub(lambda m: variables.get(m[1] or m[3]) or m[2] or m[0], instruction.arguments)
         if instruction.keyword == "RUN":
             return self._run(text, line)
         if instruction.keyword not in ("FROM", "ARG", "ENV", "WORKDIR", "COPY", "ADD"):
@@ -62,14 +60,14 @@ class _Stage:
                     draft.pythons.append(Located(f"=={python[1]}.*", line.origin))
             case "ARG", pairs:
                 defaults = (pair.split("=", 1) for pair in pairs if "=" in pair)
-                self.variables |= {name: value for name, value in defaults if not is_secret(name)}
+                variables |= {name: value for name, value in defaults if not is_secret(name)}
             case "ENV", [name, *_]:
                 pairs = words if "=" in name else [f"{name}={' '.join(words[1:])}"]
                 for name, value in (pair.split("=", 1) for pair in pairs):
                     if draft.set_variable(name, Located(value, line.origin)):
-                        self.variables[name] = value
+                        variables[name] = value
             case "WORKDIR", [path] if "$" not in path:
-                draft.workdir = self.workdir = self._inside(path)
+                draft.workdir = self.workdir = self._absolute(path)
             case "COPY" | "ADD", [*sources, to] if sources and not re.search(r"--from|://|<<|\$", text):
                 self._copy(sources, to, line)
             case _:
@@ -82,13 +80,12 @@ class _Stage:
         elif heredoc := re.fullmatch(r"<<-?['\"]?(\w+)['\"]?(\n.*)\1", script, re.DOTALL):
             script = heredoc[2]
         file, first = line.origin.file, line.origin.line or 1
-        ScriptReader(self.draft, self._locate).read(
-            script, lambda n: Origin(file, first + n - 1), _UNKNOWN_COMMAND
-        )
+        reader = ScriptReader(self.draft, self._locate)
+        reader.read(script, lambda number: Origin(file, first + number - 1), _UNKNOWN_COMMAND)
 
     def _copy(self, sources: list[str], to: str, line: Located) -> None:
         existing = (HOME, "/tmp", self.workdir)
-        is_folder = to.endswith(("/", ".")) or len(sources) > 1 or self._inside(to) in existing
+        is_folder = to.endswith(("/", ".")) or len(sources) > 1 or self._absolute(to) in existing
         for source in sources:
             names = sorted(glob.glob(source.lstrip("/") or ".", root_dir=self.context))
             if not names:
@@ -98,14 +95,14 @@ class _Stage:
                     self.draft.leave(line, "[[copy]] unpacks no archive")
                 else:
                     below = path.name if is_folder and not path.is_dir() else ""
-                    self.draft.copies.append((path, self._inside(posixpath.join(to, below))))
+                    self.draft.copies.append((path, self._absolute(posixpath.join(to, below))))
 
-    def _inside(self, path: str) -> str:
+    def _absolute(self, path: str) -> str:
         return posixpath.normpath(posixpath.join(self.workdir, re.sub(r"^~", HOME, path)))
 
     def _locate(self, name: str) -> Path | None:
-        wanted = Path(self._inside(name))
+        in_image = Path(self._absolute(name))
         for source, to in reversed(self.draft.copies):
-            if wanted.is_relative_to(to) and (path := source / wanted.relative_to(to)).exists():
+            if in_image.is_relative_to(to) and (path := source / in_image.relative_to(to)).exists():
                 return path
         return None

@@ -1,4 +1,4 @@
-"""What an importer has gathered so far, and what it had to leave."""
+"""What an importer has gathered so far, and what it could not translate."""
 
 import re
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ from builder.model.spec import SAFE_NAME, VARIABLE_NAME
 _SECRET = r"\w*(?:token|passw(?:or)?d|secret|credential|_key|apikey)(?![a-z])[\w-]*"
 _SECRET_VALUE = re.compile(rf"""(\b{_SECRET}["']?[=: ] *)("[^"]*"|'[^']*'|\S+)""", re.IGNORECASE)
 _OTHER_SECRETS = re.compile(r"(bearer |basic |curl .*?(?:-u|--user) *|\?(?=\S*=))[^\s\"']+", re.IGNORECASE)
-_OURS = {"PATH": "the image sets PATH itself"} | dict.fromkeys(
+_RESERVED = {"PATH": "the image sets PATH itself"} | dict.fromkeys(
     ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"),
     "if the cluster needs a proxy, set proxy and no-proxy in [runtime], which keeps Ray's traffic off it",
 )
@@ -27,7 +27,7 @@ def is_secret(variable: str) -> bool:
 
 
 def without_secrets(text: str) -> str:
-    """A spec gets committed, so what looks like a password stays out of its comments."""
+    """Mask anything that looks like a password, because the spec's comments get committed."""
     return _SECRET_VALUE.sub(r"\1***", _OTHER_SECRETS.sub(r"\1***", redact(text)))
 
 
@@ -35,7 +35,7 @@ def without_secrets(text: str) -> str:
 class Remark:
     origin: Origin
     text: str
-    """What stands there."""
+    """The original text at that location."""
     reason: str
 
 
@@ -46,13 +46,13 @@ class Draft:
     """The project's folder."""
     envs: dict[str, "EnvDraft"] = field(default_factory=dict)
     pythons: list[Located] = field(default_factory=list)
-    """Ranges, in pip's notation."""
+    """The requested Python versions, as pip specifiers."""
     rays: list[Located] = field(default_factory=list)
     """Requirements on Ray that are in no env's list, such as a `rayVersion`."""
     apt: list[str] = field(default_factory=list)
     channels: list[Located] = field(default_factory=list)
     claims: dict[str, list[str]] = field(default_factory=dict)
-    """The packages that must come from an index, by its address."""
+    """For each index URL, the packages that must come from it."""
     platforms: set[Platform] = field(default_factory=set)
     variables: dict[str, str] = field(default_factory=dict)
     workdir: str | None = None
@@ -61,10 +61,10 @@ class Draft:
     left_out: list[Remark] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     edits: list[Remark] = field(default_factory=list)
-    """What the imported file needs, to use the image."""
+    """The changes that the imported file needs in order to use the image."""
 
     def env(self, name: str = MAIN) -> "EnvDraft":
-        """A name that a spec cannot have stands for the main env."""
+        """Get or create an env. conda's base env, and names that a spec forbids, map to the main env."""
         if name in ("base", "root") or not SAFE_NAME.fullmatch(name):
             name = MAIN
         if name not in self.envs:
@@ -72,8 +72,7 @@ class Draft:
         return self.envs[name]
 
     def leave(self, line: Located, reason: str) -> None:
-        remark = Remark(line.origin, without_secrets(line.text.strip()), redact(reason))
-        self.left_out.append(remark)
+        self.left_out.append(Remark(line.origin, without_secrets(line.text.strip()), redact(reason)))
 
     def note(self, text: str, origin: Origin | None = None) -> None:
         self.notes.append(redact(f"{origin}: {text}" if origin else text))
@@ -82,7 +81,7 @@ class Draft:
         self.edits.append(Remark(line.origin, without_secrets(line.text.strip()), without_secrets(change)))
 
     def set_variable(self, name: str, value: Located) -> bool:
-        """Returns whether it was taken."""
+        """Add an environment variable to the spec, and return whether it was accepted."""
         if is_secret(name) or redact(value.text) != value.text:
             reason = "it looks like a secret, which anyone with the image could read; set it at run time"
             self.leave(Located(f"{name}=***", value.origin), reason)
@@ -90,8 +89,8 @@ class Draft:
         folders = [part for part in value.text.split(":") if part not in ("", "$PYTHONPATH", "${PYTHONPATH}")]
         if name == "PYTHONPATH" and all(re.fullmatch(r"(/[\w-][\w.-]*)+/?", folder) for folder in folders):
             self.python_path += folders
-        elif name.upper() in _OURS or re.search(r"[$`]", value.text) or not VARIABLE_NAME.fullmatch(name):
-            reason = _OURS.get(name.upper(), "only a shell can work this out")
+        elif name.upper() in _RESERVED or re.search(r"[$`]", value.text) or not VARIABLE_NAME.fullmatch(name):
+            reason = _RESERVED.get(name.upper(), "only a shell can work this out")
             self.leave(Located(f"{name}={value.text}", value.origin), reason)
             return False
         else:
@@ -100,7 +99,7 @@ class Draft:
 
 
 class EnvDraft(PipReader):
-    """Reads on past a line that a spec would refuse, and lists it."""
+    """A reader that records an invalid line as left out and continues, instead of raising."""
 
     def __init__(self, draft: Draft) -> None:
         super().__init__(EnvRequest(), draft.root)

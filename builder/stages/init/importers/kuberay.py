@@ -1,4 +1,4 @@
-"""KubeRay's resources and chart values: their Ray, and what their runtime envs install on every node."""
+"""Import the Ray version and the runtime envs' packages from KubeRay resources or chart values."""
 
 import re
 from collections.abc import Sequence

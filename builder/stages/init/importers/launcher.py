@@ -14,7 +14,7 @@ from builder.stages.init.importers.commands import ScriptReader
 from builder.stages.init.importers.draft import Draft
 from builder.stages.init.importers.official_images import add_image
 
-# What the autoscaler on the head imports, by Ray's own defaults.yaml for each provider.
+# The SDKs that the autoscaler imports on the head, taken from Ray's defaults.yaml for each provider.
 _SDKS = {
     "aws": ("boto3",),
     "gcp": ("google-api-python-client", "google-auth-httplib2", "cryptography"),
@@ -32,7 +32,7 @@ _DEFAULTED = re.compile(r"""\{\{[^{}\n]*\|\s*default\(["']?([^"'{}\n]*)["']?\)\s
 
 
 def with_defaults(draft: Draft, text: str) -> str:
-    """Ray's release tests write launcher files as Jinja templates, whose defaults make a real one."""
+    """Replace Jinja expressions with their defaults. Ray's release tests use such launcher templates."""
 
     def default(found: re.Match[str]) -> str:
         origin = Origin(draft.file, text.count("\n", 0, found.start()) + 1)
@@ -70,7 +70,7 @@ def import_launcher(draft: Draft, root: Value) -> None:
 
 
 def _read_commands(draft: Draft, root: Value, commands: Value) -> str:
-    """Returns the env in which they start Ray."""
+    """Translate a list of commands, and return the env in which they start Ray."""
     ray_env, on_the_vm = MAIN, commands.key == "initialization_commands"
     unknown = "it installs no package, so it stays in the launcher file"
     if on_the_vm:
@@ -87,7 +87,7 @@ def _read_commands(draft: Draft, root: Value, commands: Value) -> str:
 
 
 def _locate(draft: Draft, root: Value, name: str) -> Path | None:
-    """A file on a node is one that `file_mounts` put there."""
+    """Find the local file that `file_mounts` copies to this path on a node."""
 
     def on_node(path: str) -> Path:
         return Path(posixpath.normpath(posixpath.join("~", re.sub(r"^(~|/home/[^/]+)/?", "", path))))

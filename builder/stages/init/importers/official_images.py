@@ -1,4 +1,4 @@
-"""What the name of one of Ray's official images says it holds."""
+"""Infer the Ray version, Python version and platform from the name of an official Ray image."""
 
 import re
 

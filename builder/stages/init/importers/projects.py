@@ -1,4 +1,4 @@
-"""pyproject.toml, and the locks that keep their pins: uv.lock and pylock.toml."""
+"""Import a pyproject.toml, uv.lock or pylock.toml. The versions pinned in a lock are kept."""
 
 import re
 from collections import defaultdict
@@ -29,9 +29,8 @@ def import_pyproject(draft: Draft, toml: Toml) -> None:
         draft.note(f"took the dependencies of {folder.name}, and no code; [[copy]] or a wheel brings that")
         for dependency in folder.dependencies[""]:
             env.add_line(dependency)
-    for python in filter(
-        None, [toml["project"]["requires-python"], tool["poetry"]["dependencies"]["python"]]
-    ):
+    pythons = [toml["project"]["requires-python"], tool["poetry"]["dependencies"]["python"]]
+    for python in filter(None, pythons):
         draft.pythons.append(Located(poetry_range(python), python.origin))
     for constraint in tool["uv"]["constraint-dependencies"].items():
         env.add_line(constraint.located, constraints=True)
@@ -45,13 +44,12 @@ def import_pyproject(draft: Draft, toml: Toml) -> None:
 
 
 def _add_indexes(draft: Draft, tool: Toml) -> None:
-    """uv and Poetry name their indexes, and tie packages to them."""
-    tied = [
-        (name, s["index"]) for name, each in tool["uv"]["sources"].table().items() for s in each.one_or_many()
-    ]
-    tied += [(name, each["source"]) for name, each in tool["poetry"]["dependencies"].table().items()]
+    """Import the uv and Poetry indexes, with the packages that are assigned to each."""
+    sources = tool["uv"]["sources"].table()
+    assigned = [(name, source["index"]) for name, each in sources.items() for source in each.one_or_many()]
+    assigned += [(name, each["source"]) for name, each in tool["poetry"]["dependencies"].table().items()]
     for index in [*tool["uv"]["index"].items(), *tool["poetry"]["source"].items()]:
-        names = [name for name, to in tied if to and to.text == index["name"].text]
+        names = [name for name, to in assigned if to and to.text == index["name"].text]
         exclusive = index["explicit"] or index["priority"].text == "explicit"
         if index["url"] and (names or not exclusive):
             _add_index(draft, index["url"], names if exclusive else [])
@@ -66,7 +64,7 @@ def _add_index(draft: Draft, url: Toml, packages: list[str]) -> None:
 
 
 def import_uv_lock(draft: Draft, lock: Toml) -> None:
-    """The project says what is installed, and the lock which versions, so its pins become constraints."""
+    """Import the project's dependencies as requirements, and the lock's pins as constraints."""
     env, packages, beside = draft.env(), lock["package"].items(), lock.path.with_name("pyproject.toml")
     local = {package["name"].text: package for package in packages if _folder(package)}
     roots = [package for package in local.values() if _folder(package) == "."] or list(local.values())
@@ -77,7 +75,7 @@ def import_uv_lock(draft: Draft, lock: Toml) -> None:
         draft.note("there is no project beside the lock, so the spec has no code; [[copy]] brings it")
         draft.pythons += [lock["requires-python"].located] if lock["requires-python"] else []
         for name, package in local.items():
-            for need in _needs(package, needed.get(name, set())):
+            for need in _dependencies(package, needed.get(name, set())):
                 extras = ",".join(extra.text for extra in need["extra"].items())
                 text = need["name"].text + (f"[{extras}]" if extras else "") + _condition(need["marker"])
                 if need["name"].text not in local:
@@ -92,10 +90,10 @@ def import_uv_lock(draft: Draft, lock: Toml) -> None:
             _add_index(draft, source["registry"], [name])
         elif source["git"]:
             # The lock's commit takes the place of the project's branch.
-            env.request.pip[:] = [w for w in env.request.pip if name_of(w) != name or w in env.inherited]
+            env.request.pip[:] = [e for e in env.request.pip if name_of(e) != name or e in env.inherited]
             address, _, commit = source["git"].text.partition("#")
             address, _, query = address.partition("?")
-            place = f"git+{address}@{commit}" + _below("".join(parse_qs(query).get("subdirectory", [])))
+            place = f"git+{address}@{commit}" + _fragment("".join(parse_qs(query).get("subdirectory", [])))
             extras = ",".join(sorted(needed[name] - {""}))
             env.add_line(Located(f"{name}{f'[{extras}]' if extras else ''} @ {place}{condition}", origin))
         elif not has_project and name not in local:
@@ -106,13 +104,13 @@ def _folder(package: Toml) -> str:
     return "".join(package["source"][key].text for key in ("editable", "virtual", "directory"))
 
 
-def _needs(package: Toml, extras: Iterable[str]) -> list[Toml]:
+def _dependencies(package: Toml, extras: Iterable[str]) -> list[Toml]:
     lists = (package["optional-dependencies"][e] if e else package["dependencies"] for e in sorted(extras))
     return [need for listed in lists for need in listed.items()]
 
 
 def _needed(roots: list[Toml], packages: list[Toml]) -> dict[str, set[str]]:
-    """What the roots bring in, each with the extras that are asked of it and ""."""
+    """Map each package reachable from the roots to its requested extras, which always include ""."""
     versions = defaultdict(list)
     for package in packages:
         versions[package["name"].text].append(package)
@@ -122,7 +120,7 @@ def _needed(roots: list[Toml], packages: list[Toml]) -> dict[str, set[str]]:
         name, extra = waiting.pop()
         if extra not in needed.setdefault(name, set()):
             needed[name].add(extra)
-            for need in (need for package in versions[name] for need in _needs(package, [extra])):
+            for need in (need for package in versions[name] for need in _dependencies(package, [extra])):
                 waiting += [(need["name"].text, e) for e in ["", *(e.text for e in need["extra"].items())]]
     return needed
 
@@ -132,19 +130,19 @@ def _condition(markers: Toml) -> str:
     return f" ; {' or '.join(texts)}" if texts else ""
 
 
-def _below(subdirectory: str) -> str:
+def _fragment(subdirectory: str) -> str:
     return f"#subdirectory={subdirectory}" if subdirectory else ""
 
 
 def import_pylock(draft: Draft, lock: Toml) -> None:
-    """It lists what to install, and not why, so each pin becomes a requirement."""
+    """Import every pin as a requirement, since pylock.toml does not mark the direct dependencies."""
     if not lock["lock-version"].text.startswith("1."):
         raise InputError("only version 1 of pylock.toml is known", "Upgrade imagebuild.", lock.origin)
     draft.pythons += [lock["requires-python"].located] if lock["requires-python"] else []
     groups = {group.text for group in lock["default-groups"].items()}
 
-    def settled(found: re.Match[str]) -> str:
-        """Only a lock's markers may ask about extras and groups."""
+    def as_constant(found: re.Match[str]) -> str:
+        """Replace a test of extras or groups, which only a lock may use, with a constant marker."""
         chosen = found[3] == "dependency_groups" and found[1] in groups
         return f"os_name {'==' if chosen != bool(found[2]) else '!='} 'posix'"
 
@@ -153,12 +151,12 @@ def import_pylock(draft: Draft, lock: Toml) -> None:
         if vcs:
             address = vcs["url"].text or (lock.path.absolute().parent / vcs["path"].text).as_uri()
             what = f" @ {vcs['type'].text}+{address}@{vcs['commit-id'].text}"
-            what += _below(vcs["subdirectory"].text)
+            what += _fragment(vcs["subdirectory"].text)
         elif place := archive["url"].text or archive["path"].text or package["directory"]["path"].text:
             what = f" @ {place}"
         else:
             what = f"=={package['version'].text}" if package["version"] else ""
-        condition = _ABOUT_GROUPS.sub(settled, _condition(package["marker"]))
+        condition = _ABOUT_GROUPS.sub(as_constant, _condition(package["marker"]))
         hashed = f" --hash=sha256:{archive['hashes']['sha256'].text}" if archive["hashes"]["sha256"] else ""
         if "os_name != 'posix'" in condition and not can_hold(condition[3:], name.origin):
             draft.leave(Located(name.text + what, name.origin), _UNNEEDED)

@@ -33,10 +33,10 @@ class ImportReport:
     spec: Path
     kind: str
     notes: list[str]
-    """What was chosen or added."""
+    """Explanations of what the importer chose or added."""
     left_out: list[Remark]
     edits: list[Remark]
-    """What the imported file needs, to use the image."""
+    """The changes that the imported file needs in order to use the image."""
 
 
 def import_file(project: Project, name: str, file: Path) -> ImportReport:
@@ -45,9 +45,9 @@ def import_file(project: Project, name: str, file: Path) -> ImportReport:
         raise InputError("this is a folder" if os.path.isdir(file) else "no such file", _KINDS, Origin(file))
     kind = _translate(draft, read_text(file))
     tables = spec_tables(draft, path.parent)
-    draft.left_out = sorted(dict.fromkeys(draft.left_out), key=_place)
+    draft.left_out = sorted(dict.fromkeys(draft.left_out), key=lambda r: (r.origin.file, r.origin.line or 0))
     if kind == "requirements file":
-        _link(draft, tables, path.parent)
+        _use_pip_files(draft, tables, path.parent)
     write_spec(path, spec_text(draft, tables))
     try:
         load_definition(path)
@@ -57,12 +57,8 @@ def import_file(project: Project, name: str, file: Path) -> ImportReport:
     return ImportReport(path, kind, list(dict.fromkeys(draft.notes)), draft.left_out, draft.edits)
 
 
-def _place(remark: Remark) -> tuple[Path, int]:
-    return remark.origin.file, remark.origin.line or 0
-
-
 def _translate(draft: Draft, text: str) -> str:
-    """The content decides, since these files go by many names. Returns the kind."""
+    """Import the file and return its kind, detected mainly from the content since file names vary."""
     suffix = draft.file.suffix.lower()
     if re.search(r"^FROM +\S", text, re.MULTILINE) or "dockerfile" in draft.file.name.lower().split("."):
         import_dockerfile(draft, text)
@@ -111,8 +107,8 @@ def _translate_yaml(draft: Draft, text: str) -> str:
     raise InputError(cause, _KINDS, Origin(draft.file))
 
 
-def _link(draft: Draft, tables: dict[str, Any], folder: Path) -> None:
-    """A requirements file in the project that needs no change stays the one place for its packages."""
+def _use_pip_files(draft: Draft, tables: dict[str, Any], folder: Path) -> None:
+    """Refer to the requirements file instead of copying it, if it is in the project and needs no edit."""
     request, root = draft.env().request, Path(os.path.abspath(draft.root))
     inside = all(Path(os.path.abspath(file)).is_relative_to(root) for file in request.files)
     if inside and not draft.left_out and not request.indexes:

@@ -1,4 +1,4 @@
-"""The one Ray and the one Python that fit what a file asks for."""
+"""Choose the Ray and Python versions that fit an imported file's requirements."""
 
 import re
 import tomllib
@@ -18,7 +18,7 @@ from builder.model.ray_extras import has_extra
 from builder.stages.init.importers.draft import Draft
 
 OLDEST_RAY = "2.9"
-# The default first, then outwards.
+# In order of preference: the default, then the versions nearest to it.
 _PYTHONS = ("3.11", "3.12", "3.10", "3.13", "3.9", "3.14")
 
 
@@ -30,21 +30,21 @@ class Versions:
 
 
 def choose_versions(draft: Draft) -> Versions:
-    """Ray's requirements move out of the envs' lists, since every env gets the spec's Ray."""
+    """Choose the versions, and remove Ray from the envs' lists, since every env gets the spec's Ray."""
     asked = list(draft.rays)
     for env in draft.envs.values():
         for listed in (env.request.pip, env.request.constraints):
-            asked += [wanted for wanted in listed if name_of(wanted) == "ray" and applies_on_linux(wanted)]
-            listed[:] = [wanted for wanted in listed if name_of(wanted) != "ray" or wanted not in asked]
+            asked += [entry for entry in listed if name_of(entry) == "ray" and applies_on_linux(entry)]
+            listed[:] = [entry for entry in listed if name_of(entry) != "ray" or entry not in asked]
     ray = _choose_ray(draft, asked)
-    extras = {canonicalize_name(extra) for wanted in asked for extra in Requirement(wanted.text).extras}
+    extras = {canonicalize_name(extra) for entry in asked for extra in Requirement(entry.text).extras}
     # The dashboard, jobs and KubeRay's probes all need `default`.
     if not has_extra(extras, "default"):
         extras.add(canonicalize_name("default"))
-    return Versions(_choose_python(draft, ray), _written(ray), sorted(extras))
+    return Versions(_choose_python(draft, ray), _spec_range(ray), sorted(extras))
 
 
-def _written(versions: SpecifierSet) -> str:
+def _spec_range(versions: SpecifierSet) -> str:
     for each in versions:
         if each.operator == "==" and "*" not in each.version:
             # In a spec, "2.20" would be any 2.20.x.
@@ -54,14 +54,14 @@ def _written(versions: SpecifierSet) -> str:
 
 def _choose_ray(draft: Draft, asked: list[Located]) -> SpecifierSet:
     chosen = SpecifierSet()
-    for wanted in asked:
-        requirement = Requirement(wanted.text)
+    for entry in asked:
+        requirement = Requirement(entry.text)
         if requirement.url:
-            draft.leave(wanted, "Ray must be a release from the index")
+            draft.leave(entry, "Ray must be a release from the index")
         elif not _overlaps(requirement.specifier, [OLDEST_RAY]):
-            draft.leave(wanted, f"imagebuild needs Ray {OLDEST_RAY} or newer")
+            draft.leave(entry, f"imagebuild needs Ray {OLDEST_RAY} or newer")
         elif not _overlaps(chosen & requirement.specifier, [OLDEST_RAY]):
-            draft.leave(wanted, f"every env has the same Ray, and ray{chosen} came first")
+            draft.leave(entry, f"every env has the same Ray, and ray{chosen} came first")
         else:
             chosen &= requirement.specifier
     if not chosen:
@@ -72,9 +72,9 @@ def _choose_ray(draft: Draft, asked: list[Located]) -> SpecifierSet:
 def _choose_python(draft: Draft, ray: SpecifierSet) -> str:
     fitting = [python for python in _PYTHONS if _overlaps(ray, _wheels()[python]["ray"])] or list(_PYTHONS)
     versions, named = SpecifierSet(), False
-    for wanted in draft.pythons:
+    for entry in draft.pythons:
         try:
-            both = versions & SpecifierSet(wanted.text)
+            both = versions & SpecifierSet(entry.text)
         except InvalidSpecifier:
             both = SpecifierSet("<0")
         if left := [python for python in fitting if _overlaps(both, [python, f"{python}.99"])]:
@@ -85,12 +85,12 @@ def _choose_python(draft: Draft, ray: SpecifierSet) -> str:
                 fitting.sort(key=Version)  # Pins of that age fit an old Python best.
             earlier = f" and python{versions}" if versions else ""
             reason = f"the Pythons that fit ray{ray}{earlier} are {among}"
-            draft.leave(Located(f"python{wanted.text}", wanted.origin), reason)
+            draft.leave(Located(f"python{entry.text}", entry.origin), reason)
     pins = [
-        Requirement(wanted.text)
+        Requirement(entry.text)
         for env in draft.envs.values()
-        for wanted in [*env.request.pip, *env.request.constraints]
-        if name_of(wanted) in _wheels()[_PYTHONS[0]] and ";" not in wanted.text
+        for entry in [*env.request.pip, *env.request.constraints]
+        if name_of(entry) in _wheels()[_PYTHONS[0]] and ";" not in entry.text
     ]
 
     def without_wheel(python: str) -> list[str]:
@@ -107,7 +107,7 @@ def _choose_python(draft: Draft, ray: SpecifierSet) -> str:
 
 
 def _overlaps(versions: SpecifierSet, span: Sequence[str]) -> bool:
-    """Whether some version from `span`'s first to its last, if it has one, is among `versions`."""
+    """Whether `versions` allows any version in `span`, which is [first, last], or [first] if open-ended."""
     try:
         named = [Version(each.version.removesuffix(".*")) for each in versions]
     except InvalidVersion:

@@ -1,4 +1,4 @@
-"""A draft as the text of a spec."""
+"""Render a draft as the text of a spec."""
 
 import json
 import os
@@ -19,7 +19,7 @@ from builder.model.cuda import CPU, TORCH_FAMILY
 from builder.model.definition import Located
 from builder.model.layout import MAIN
 from builder.model.sources import CONDA_FORGE, TORCH_PREFIX, torch_source
-from builder.stages.init.importers.conda_environment import ANACONDA, settle_conda
+from builder.stages.init.importers.conda_environment import ANACONDA, translate_conda_packages
 from builder.stages.init.importers.draft import Draft, EnvDraft
 from builder.stages.init.importers.versions import choose_versions
 from builder.stages.init.starter import default_platforms
@@ -33,10 +33,10 @@ _WIDTH = 100
 
 
 def spec_tables(draft: Draft, folder: Path) -> dict[str, Any]:
-    """Paths are made relative to `folder`."""
+    """Convert the draft to the spec's tables, with paths relative to `folder`."""
     for env in draft.envs.values():
         env.finish()
-    settle_conda(draft)
+    translate_conda_packages(draft)
     versions = choose_versions(draft)
     envs = {name: _env_table(draft, env, folder) for name, env in draft.envs.items()}
     platforms = sorted(draft.platforms) or default_platforms()
@@ -82,9 +82,7 @@ def _pairs(table: dict[str, Any]) -> str:
 
 def _value(value: Any) -> str:
     if isinstance(value, dict):
-        pairs = (
-            f"{tomlkit.key(key).as_string()} = {_value(item)}" for key, item in value.items() if item != []
-        )
+        pairs = (f"{tomlkit.key(k).as_string()} = {_value(v)}" for k, v in value.items() if v != [])
         return f"{{ {', '.join(pairs)} }}"
     if isinstance(value, list):
         items = list(map(_value, value))
@@ -99,43 +97,42 @@ def _env_table(draft: Draft, env: EnvDraft, folder: Path) -> dict[str, list[str]
     def relative(path: str | Path) -> str:
         return re.sub(r"^(?!\.)", "./", os.path.relpath(path, folder))
 
-    def written(wanted: Located) -> str:
-        if not (url := Requirement(wanted.text).url):
-            return wanted.text
+    def spec_entry(entry: Located) -> str:
+        if not (url := Requirement(entry.text).url):
+            return entry.text
         if url.startswith("file:"):
             place = relative(unquote(urlsplit(url).path))
         else:
-            place = url if _NO_SECRET.match(url) else _public(draft, wanted, url)
-        return wanted.text.replace(url, place) + "".join(f" --hash=sha256:{h}" for h in wanted.hashes)
+            place = url if _NO_SECRET.match(url) else _without_login(draft, entry, url)
+        return entry.text.replace(url, place) + "".join(f" --hash=sha256:{h}" for h in entry.hashes)
 
     request = env.request
     folders = [
         relative(each.place) + each.extras + (f" ; {each.marker}" if each.marker else "")
         for each in env.named_folders
     ]
-    if any(wanted.hashes and "@" not in wanted.text for wanted in request.pip):
+    if any(entry.hashes and "@" not in entry.text for entry in request.pip):
         draft.note(HASHES_NOTE)
     lists = {
-        "pip": [*folders, *(written(wanted) for wanted in request.pip if wanted not in env.inherited)],
-        "constraints": [wanted.text for wanted in request.constraints],
-        "conda": [wanted.text for wanted in request.conda],
+        "pip": [*folders, *(spec_entry(entry) for entry in request.pip if entry not in env.inherited)],
+        "constraints": [entry.text for entry in request.constraints],
+        "conda": [entry.text for entry in request.conda],
     }
     return {key: list(dict.fromkeys(texts)) for key, texts in lists.items()}
 
 
-def _public(draft: Draft, wanted: Located, url: str) -> str:
+def _without_login(draft: Draft, entry: Located, url: str) -> str:
     if not _LOGIN.search(url):
         return url
-    draft.note(LOGIN_NOTE, wanted.origin)
+    draft.note(LOGIN_NOTE, entry.origin)
     return _LOGIN.sub("", url)
 
 
 def _torch(draft: Draft) -> dict[str, str]:
-    """PyTorch's index says which build is meant, unless the pin says it too."""
+    """Derive the [torch] table from a PyTorch index URL, unless the torch pin already names a build."""
     request = draft.env().request
-    pins = [
-        Requirement(w.text).specifier for w in [*request.constraints, *request.pip] if name_of(w) == "torch"
-    ]
+    entries = [*request.constraints, *request.pip]
+    pins = [Requirement(entry.text).specifier for entry in entries if name_of(entry) == "torch"]
     build = next(filter(None, map(torch_source, request.indexes)), "").removeprefix(TORCH_PREFIX)
     has_torch = not set(TORCH_FAMILY).isdisjoint(map(name_of, request.pip))
     if not build or not has_torch or any("+" in str(pin) for pin in pins):
@@ -149,21 +146,17 @@ def _indexes(draft: Draft) -> list[dict[str, Any]]:
     for name, env in draft.envs.items():
         for index in env.request.indexes:
             is_pypi = index.text.split("/")[:3] == PYPI_SIMPLE_ENDPOINT.split("/")[:3]
-            pinned = any("+" in w.text for w in [*env.request.pip, *env.request.constraints])
+            pinned = any("+" in entry.text for entry in [*env.request.pip, *env.request.constraints])
             if is_pypi or (torch_source(index) and (pinned or (name == MAIN and _torch(draft)))):
                 continue
-            url = _public(draft, index, index.text)
+            url = _without_login(draft, index, index.text)
             if torch_source(index):
                 draft.leave(index, "[torch] chooses a build of torch, for every env")
             elif "$" in url:
                 draft.leave(index, "write this index's address under [sources]")
             elif url not in found:
-                packages = draft.claims.get(index.text, [])
-                found[url] = {
-                    "name": _source_name(url, len(found)),
-                    "url": url,
-                    "packages": sorted(set(packages)),
-                }
+                packages = sorted(set(draft.claims.get(index.text, [])))
+                found[url] = {"name": _source_name(url, len(found)), "url": url, "packages": packages}
     return list(found.values())
 
 
@@ -175,7 +168,7 @@ def _channels(draft: Draft) -> list[str | dict[str, str]]:
         elif re.fullmatch(r"[a-z0-9][a-z0-9_.-]*", channel.text):
             found.setdefault(channel.text, channel.text)
         elif re.fullmatch(r"(?!.*/t/)https?://[^\s$]+", channel.text) and is_address(channel.text):
-            url = _public(draft, channel, channel.text)
+            url = _without_login(draft, channel, channel.text)
             found.setdefault(url, {"name": _source_name(url, len(found)), "url": url})
         else:
             text = re.sub(r"/t/[^/]+", "/t/***", channel.text)

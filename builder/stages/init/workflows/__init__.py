@@ -16,7 +16,7 @@ NAMES = ("refresh-locks.yml", "publish.yml")
 
 
 def write_workflows(project: Project) -> list[Path]:
-    """Writes both or neither, and never over a file that differs."""
+    """Write both workflows, or neither if one already exists with different contents."""
     requirement, folder = _own_requirement(), project.root / ".github" / "workflows"
     texts = {folder / name: workflow_text(name, requirement) for name in NAMES}
     for path, text in texts.items():
@@ -31,8 +31,8 @@ def write_workflows(project: Project) -> list[Path]:
 
 
 def workflow_text(name: str, requirement: str | None) -> str:
-    """`requirement` is what pip installs imagebuild from, unless the repository's variable says otherwise."""
-    # Jinja's usual braces are GitHub's too.
+    """Render a workflow. It installs imagebuild from `requirement` unless a repository variable is set."""
+    # GitHub's expressions also use double braces, so Jinja gets other delimiters.
     templates = Environment(
         loader=PackageLoader(__name__, "."),
         variable_start_string="<{",
@@ -45,8 +45,8 @@ def workflow_text(name: str, requirement: str | None) -> str:
 
 
 def _own_requirement() -> str | None:
-    """The commit that this copy was installed from. A bare name could fetch a stranger's package."""
+    """The git URL and commit of this installation. A bare name could install someone else's package."""
     origin = json.loads(distribution("imagebuild").read_text("direct_url.json") or "{}")
     text = f"git+{origin.get('url')}@{origin.get('vcs_info', {}).get('commit_id')}"
-    # With no login in it, and nothing that YAML or an expression would read as syntax.
+    # Reject a URL with credentials, or with characters that are syntax in YAML or a GitHub expression.
     return text if re.fullmatch(r"git\+https://[\w.:/~-]+@[0-9a-f]{40,64}", text) else None
