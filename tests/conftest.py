@@ -16,7 +16,9 @@ from tests.samples import write_files
 
 REPOSITORY = Path(__file__).parent.parent
 
-_BUILD_TESTS = "tests/stages/build/"
+# The build tests share tags in the engine, and one of them removes an image that the others use.
+# The verify tests make two groups, because a third Ray cluster on two cores could miss Ray's own time limits.
+_LONG_GROUPS = ("tests/stages/build/", "tests/stages/verify/test_checks.py", "tests/stages/verify/")
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
@@ -24,15 +26,16 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share costly fixtures go to one worker, and the longest groups start first."""
-    for item in items:
-        file, *names = item.nodeid.split("::")
-        # The build tests share tags in the engine, and one of them removes an image that the others use.
-        group = _BUILD_TESTS if file.startswith(_BUILD_TESTS) else "-".join([file, *names[:-1]])
+    """The tests of a file or a long group go to one worker, and the long groups start first."""
+    groups = {item: _group_of(item) for item in items}
+    for item, group in groups.items():
         item.add_marker(pytest.mark.xdist_group(group))
-    items.sort(
-        key=lambda item: (not item.nodeid.startswith(_BUILD_TESTS), not item.get_closest_marker("engine"))
-    )
+    items.sort(key=lambda item: (groups[item] not in _LONG_GROUPS, not item.get_closest_marker("engine")))
+
+
+def _group_of(item):
+    file = item.nodeid.partition("::")[0]
+    return next((group for group in _LONG_GROUPS if file.startswith(group)), file)
 
 
 @dataclass

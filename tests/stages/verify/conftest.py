@@ -94,7 +94,8 @@ def verify(imagebuild, tmp_path_factory):
         picks = [word for check in only for word in ("--check", check)]
         # The summary of the CI job that runs these tests is no place for broken images.
         env = {"GITHUB_STEP_SUMMARY": ""} | (env or {})
-        result = imagebuild(folder, "verify", "--json", *arguments, *picks, env=env)
+        # Other tests share the machine, so a check must not fail for being slow. A later --timeout wins.
+        result = imagebuild(folder, "verify", "--json", "--timeout", "300", *arguments, *picks, env=env)
         result.folder = folder
         if "images" in result.json:
             result.report = result.json["images"][0]
