@@ -1,7 +1,10 @@
 """The same spec, lock and app files give the same digest."""
 
 import os
+import shutil
 import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -89,19 +92,26 @@ def test_check_reproducible_names_the_one_file_and_the_command_that_break_the_pr
 
 
 @pytest.fixture
-def podman(tmp_path_factory):
+def podman():
     """The address of a Podman that has its own storage, and no image."""
-    folder = tmp_path_factory.mktemp("podman")
+    # Podman refuses a runroot of more than 50 characters, which pytest's own folders exceed.
+    folder = Path(tempfile.mkdtemp())
     socket = folder / "socket"
     command = [program("podman"), f"--runtime={program('runc')}", "--cgroup-manager=cgroupfs"]
     command += [f"--{name}={folder / name}" for name in ("root", "runroot", "tmpdir")]
-    with subprocess.Popen([*command, "system", "service", "--time=0", f"unix://{socket}"]) as service:
+    # By default Podman raises these limits, which a host that is itself a container may not allow.
+    (config := folder / "containers.conf").write_text(
+        '[containers]\ndefault_ulimits = ["nofile=4096:4096", "nproc=4096:4096"]\n'
+    )
+    serve = [*command, "system", "service", "--time=0", f"unix://{socket}"]
+    with subprocess.Popen(serve, env=os.environ | {"CONTAINERS_CONF": str(config)}) as service:
         try:
             wait_until(lambda: socket.exists() or service.poll() is not None)
             yield f"unix://{socket}"
         finally:
             service.terminate()
     subprocess.run([*command, "rmi", "--all", "--force"], capture_output=True)
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 @pytest.mark.slow

@@ -40,7 +40,12 @@ def test_every_kind_of_hold_outlasts_an_upgrade_in_every_env(tmp_path, imagebuil
     imagebuild(tmp_path, "lock", "--upgrade", "--as-of", "2025-07-01").ok()
     imagebuild(tmp_path, "lock", "--check").ok()
     new = project.read_lock("old", platform)
-    moved = {key for key, pin in new.pins().items() if pin.sha256 != old.pins().get(key, pin).sha256}
+    before = old.pins()
+    moved = {
+        (str(key.part), key.name)
+        for key, pin in new.pins().items()
+        if pin.sha256 != before.get(key, pin).sha256
+    }
     assert {("main conda", "setuptools"), ("main pip", "aiohttp"), ("baked pip", "aiohttp")} <= moved
     assert not {name for _, name in moved} & {"python", "tk", "grpcio"}
     assert (new.debian, new.conda) == (old.debian, old.conda)
