@@ -19,7 +19,9 @@ _TOKEN = re.compile(
 )
 _OPENS, _CLOSES = ("if", "for", "while", "until", "case"), ("fi", "done", "esac")
 _BEFORE_A_COMMAND = ("then", "do", "else")
-_QUIET = re.compile(r"\0(\d?>>?|&>>?)\0?(/dev/null|&\d)")
+# An output redirection, in words that are joined with NULs.
+_REDIRECTION = r"\0(\d?>>?|&>>?)\0?"
+_QUIET = re.compile(rf"{_REDIRECTION}(/dev/null|&\d)")
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Command:
     @property
     def arguments(self) -> list[str]:
         """Its words, without the redirections of output and their targets."""
-        return re.sub(r"\0(\d?>>?|&>>?)\0?(?!=)[^\0]+", "", "\0".join(self.words)).split("\0")
+        return re.sub(rf"{_REDIRECTION}(?!=)[^\0]+", "", "\0".join(self.words)).split("\0")
 
 
 def commands_in(script: str, *, nested: bool = False) -> Iterator[Command]:

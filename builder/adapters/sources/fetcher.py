@@ -103,7 +103,9 @@ class Fetcher:
         return next((Remote(each.url) for each in page if each.filename == file.filename), None)
 
     def _direct(self, file: LockedFile) -> Direct | None:
-        requirements = direct_requirements(self._definition) if self._definition else []
+        if not self._definition:
+            return None
+        requirements = self._once("direct", partial(direct_requirements, self._definition))
         named = (each for each in requirements if (each.name, each.source) == (file.name, file.source))
         return next(
             (each for each in named if each.kind != "file" or local_sha256(each) == file.sha256), None
