@@ -2,10 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 PLATFORM := linux/$(if $(filter aarch64 arm64,$(shell uname -m)),arm64,amd64)
 
-# Tests spend much of their time waiting for Ray and the engine, so three workers keep two cores busy.
-# With nice, they give way to Ray in the containers, which has time limits.
-WORKERS ?= 3
-PYTEST := nice $(BIN)/pytest -n $(WORKERS) --dist loadgroup --no-loadscope-reorder
+# One worker for each core: with less than a core, a head can miss the 30 s that Ray gives it to start.
+WORKERS ?= logical
+PYTEST := $(BIN)/pytest -n $(WORKERS) --maxprocesses 4 --dist loadgroup --no-loadscope-reorder
 
 # The tests start the CLI many times, and without bytecode each start would compile it again.
 unexport PYTHONDONTWRITEBYTECODE

@@ -17,7 +17,7 @@ from tests.samples import write_files
 REPOSITORY = Path(__file__).parent.parent
 
 # The build tests share tags in the engine, and one of them removes an image that the others use.
-# The verify tests make two groups, because a third Ray cluster on two cores could miss Ray's own time limits.
+# The verify tests take longest, so they make two groups.
 _LONG_GROUPS = ("tests/stages/build/", "tests/stages/verify/test_checks.py", "tests/stages/verify/")
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
