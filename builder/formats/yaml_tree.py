@@ -289,7 +289,9 @@ def _syntax_error(source: Text, problem: str, offset: int) -> InputError:
         remedy = "Indent with spaces: YAML forbids tabs there."
     elif re.search(r"^<<<<<<< ", content, re.MULTILINE):
         remedy = "Resolve the merge conflict in it."
-    return InputError(f"this is not valid YAML: {problem}", remedy, source.origin(offset))
+    error = InputError(f"this is not valid YAML: {problem}", remedy, source.origin(offset))
+    # Inside a string, the error's line is a line of the file, not of this content.
+    return error if source.inside else explained(error, content)
 
 
 def yaml_documents(path: Path, text: str) -> list[Value]:
@@ -298,4 +300,4 @@ def yaml_documents(path: Path, text: str) -> list[Value]:
         return list(filter(None, Text(path, text).documents))
     except InputError as error:
         remedy = "Render it first, and name the result." if error.remedy == RENDER_FIRST else error.remedy
-        raise explained(InputError(error.cause, remedy, error.origin), text) from None
+        raise InputError(error.cause, remedy, error.origin) from None
