@@ -122,6 +122,14 @@ AptPackage = Annotated[
         'Give one package in each string, such as "git".',
     ),
 ]
+IgnoredFinding = Annotated[
+    str,
+    _matching(
+        r"(imports|clashes|secrets):[^\x00-\x1f]+",
+        "a finding that can be ignored",
+        'Write "imports:MODULE", "clashes:PACKAGE" or "secrets:PATH".',
+    ),
+]
 PythonVersion = Annotated[
     str, _matching(r"3\.\d+(\.\d+)?", "a Python 3 version", 'Write "3.11", or an exact "3.11.9".')
 ]
@@ -158,6 +166,8 @@ class Ray(Table):
     """Ray's extras, such as "serve" and "client"."""
     allow: list[str] = []
     """Ids of known incompatibilities to ignore when locking."""
+    dependencies: Literal["newest", "contemporary"] = "newest"
+    """With "contemporary", Ray's own dependencies prefer the releases of that Ray's day."""
 
 
 class Torch(Table):
@@ -248,6 +258,11 @@ class Run(Table):
     """A bash command, run as root with no network, after the packages and copies."""
 
 
+class Checks(Table):
+    ignore: list[IgnoredFinding] = []
+    """Findings that do not fail `verify`, such as "imports:tkinter" or "clashes:opencv-python"."""
+
+
 class Spec(Table):
     """A container image for a Ray cluster. Paths are relative to the file that they are written in."""
 
@@ -275,3 +290,5 @@ class Spec(Table):
     copy_: list[Copy] = []
     # Each command adds a layer, and an image has a limited number of layers.
     run: list[Run] = Field(default=[], max_length=12)
+    checks: Checks = Field(default_factory=Checks)
+    """Settings for `verify`."""

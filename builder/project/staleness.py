@@ -39,6 +39,8 @@ def checksums(definition: Definition) -> dict[str, str]:
         parts["sources.pip"] = indexes
     if len(channels := [source.name for source in conda_sources(definition)]) > 1:
         parts["sources.conda"] = channels
+    if spec.ray.dependencies != "newest":
+        parts["ray.dependencies"] = spec.ray.dependencies
     if spec.as_of:
         parts["as-of"] = spec.as_of.isoformat()
     if spec.torch:
