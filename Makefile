@@ -44,8 +44,9 @@ benchmark: .venv/ready
 benchmark-torch: .venv/ready
 	$(BIN)/python -m benchmarks torch
 
+# For some releases only: make ray-versions SWEEP="2.9.3 newest"
 ray-versions: .venv/ready
-	$(BIN)/python scripts/ray_versions.py
+	$(BIN)/python scripts/ray_versions.py --conda pytorch-cpu $(SWEEP)
 
 schema: .venv/ready
 	$(BIN)/python scripts/spec_reference.py

@@ -2,95 +2,189 @@
 
     python scripts/ray_versions.py [RAY ...]
 
-The images stay in the engine as imagebuild/ray-RAY. Exits 1 if a check fails.
+Each failure is traced to the release that caused it, and a row for incompatibilities.toml is drafted.
+Exits 1 if anything fails. docs/ray-versions.md says more.
 """
 
 import argparse
+import json
 import re
 import sys
-import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import asdict
 from datetime import date
 from pathlib import Path
 
+from packaging.version import Version
+from ray_versions_search import findings
+
 from builder import pipeline
+from builder.adapters.engine import connect
 from builder.adapters.files import write_file
 from builder.cli.display import showing_progress
 from builder.cli.verify import print_report
-from builder.errors import ImagebuildError
+from builder.errors import ImagebuildError, RefusedError
 from builder.model.building import BuildOptions
-from builder.model.checks import ImageReport, Status, VerifyOptions
-from builder.model.incompatibilities import known_incompatibilities
+from builder.model.checks import CheckResult, ImageReport, Status, VerifyOptions
+from builder.model.locking import LockOptions
+from builder.model.platform import Platform
+from builder.model.target import Target
 from builder.project import Project, Selection
+from builder.stages.build.image import loaded_tag
+from builder.stages.lock.ray import rows_for
+from builder.stages.refresh.trials import BUILD
 
-MANUAL = Path(__file__).parents[1] / "docs/checks.md"
-HEADER = "| asked for | Ray | Python | passed | failed | skipped | known incompatibilities in force | day |"
+REPOSITORY = Path(__file__).parents[1]
+HEADER = "| Ray | Python | dependencies | added | passed | failed | skipped | rows in force | day |"
 NEWEST = "newest"
-PYTHONS = {"2.9.3": "3.10", "2.20.0": "3.10", "2.44.1": "3.10", NEWEST: "3.11"}
-EXTRAS = ["serve", "client"]
+RAYS = [
+    *("2.9.3", "2.12.0", "2.20.0", "2.24.0", "2.31.0", "2.37.0", "2.40.0", "2.44.1", "2.47.1", "2.50.1"),
+    *("2.55.1", "2.58.0", NEWEST),
+]
+EXTRAS = ["default", "client", "serve", "data", "tune", "train", "rllib"]
 
 SPEC = """\
-python = "{python}"
+python = {python}
 
 [ray]
-version = "{ray}"
+version = {ray}
 extras = {extras}
+dependencies = {dependencies}
+allow = {allow}
+
+[packages]
+conda = {conda}
+pip = {pip}
 
 [envs.baked]
 pip = ["humanize"]
 """
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("rays", nargs="*", metavar="RAY", help=f"by default all: {', '.join(PYTHONS)}")
-    rays = parser.parse_args().rays or list(PYTHONS)
-    if unknown := [ray for ray in rays if ray not in PYTHONS]:
-        parser.error(f"the table has no row for {unknown[0]}. Choose from: {', '.join(PYTHONS)}.")
-    passed = True
-    for ray in rays:
-        try:
-            report = verified(ray)
-        except ImagebuildError as error:
-            print(f"error: {error}\n  {error.remedy}", file=sys.stderr)
-            return error.exit_code
-        print_report(report)
-        write_file(MANUAL, with_row(MANUAL.read_text(), ray, row(ray, report)))
-        passed &= report.passed
-    return 0 if passed else 1
+def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("rays", nargs="*", metavar="RAY", type=_release, help=f"by default: {', '.join(RAYS)}")
+    add("--list", action="store_true", help="only print the releases, as JSON")
+    add("--python", default="3.11", help="by default %(default)s")
+    add("--conda", action="append", default=[], metavar="SPEC", help="add a conda package; repeatable")
+    add("--pip", action="append", default=[], metavar="SPEC", help="add a pip package; repeatable")
+    add("--dependencies", choices=["newest", "contemporary"], default="newest", help="as in [ray]")
+    add("--folder", type=Path, default=REPOSITORY / "build/ray-versions", help="for projects and reports")
+    add("--page", type=Path, default=REPOSITORY / "docs/ray-versions.md", help="the page with the table")
+    add("--no-search", action="store_true", help="do not search for the cause of a failure")
+    add("--max-trials", type=int, default=60, metavar="N", help="the most builds in one release's search")
+    add("--keep-image", action="store_true", help="leave each image in the engine")
+    add = parser.add_argument_group("experiments, which leave the table alone").add_argument
+    add("--check", action="append", default=[], metavar="ID", help="run only this check; repeatable")
+    add("--allow", action="append", default=[], metavar="ID", help="switch this row off; repeatable")
+    add("--extra", action="append", default=[], help="take only this extra of Ray; repeatable")
+    add("--as-of", type=date.fromisoformat, metavar="DAY", help="take that day's packages, not today's")
+    options = parser.parse_args(arguments)
+    options.is_experiment = bool(options.check or options.allow or options.extra or options.as_of)
+    if not options.page.is_file() or HEADER not in options.page.read_text():
+        parser.error(f"{options.page} has no table that starts with {HEADER}")
+    return options
 
 
-def verified(ray: str) -> ImageReport:
-    with tempfile.TemporaryDirectory() as folder, showing_progress(False):
-        spec = SPEC.format(python=PYTHONS[ray], ray=">=2.9" if ray == NEWEST else ray, extras=EXTRAS)
-        write_file(Path(folder, "images", f"ray-{ray}.toml"), spec)
-        project, everything = Project(Path(folder)), Selection()
-        pipeline.build(project, everything, BuildOptions())
-        return pipeline.verify(project, everything, VerifyOptions())[0]
+def _release(text: str) -> str:
+    if not re.fullmatch(rf"{NEWEST}|\d+\.\d+\.\d+", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is neither a release, such as 2.44.1, nor {NEWEST}")
+    return text
 
 
-def row(ray: str, report: ImageReport) -> str:
-    def named(ids: list[str]) -> str:
-        return ", ".join(f"`{id}`" for id in ids) or "none"
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = parse(arguments)
+    rays = options.rays or RAYS
+    if options.list:
+        print(json.dumps(rays))
+        return 0
+    failed = []
+    with showing_progress(False):
+        for ray in rays:
+            try:
+                passed = sweep(ray, options)
+            except ImagebuildError as error:
+                print(f"error: Ray {ray}: {error}\n  {error.remedy}", file=sys.stderr)
+                passed = False
+            failed += [] if passed else [ray]
+            sys.stdout.flush()
+    print(f"Failed: {', '.join(failed)}. See {options.folder}." if failed else "Every release passed.")
+    return 1 if failed else 0
+
+
+def sweep(ray: str, options: argparse.Namespace) -> bool:
+    """Try one release, in a project of its own. Returns whether it passed."""
+    name = f"sweep-{ray}-py{options.python}-{options.dependencies}"
+    project, platform = Project(options.folder.resolve() / name), Platform.of_machine()
+    write_file(project.spec_path(name), spec_text(ray, options))
+    for earlier in ("report.json", "findings.toml"):
+        (project.root / earlier).unlink(missing_ok=True)
+    pipeline.lock(project, Selection(), LockOptions(upgrade=True, as_of=options.as_of))
+    (target,) = pipeline.render(project, Selection(platforms=[platform]))
+    report = verified(project, target, options)
+    write_file(project.root / "report.json", json.dumps(asdict(report), indent=2, default=str) + "\n")
+    print_report(report)
+    sys.stdout.flush()
+    if not options.is_experiment:
+        write_file(options.page, with_line(options.page.read_text(), line(target, report, options)))
+    failures = [check.id for check in report.checks if check.status is Status.FAILED]
+    if failures and not options.no_search:
+        found = ""
+        for finding in findings(project, target, failures, options.max_trials):
+            print(finding, flush=True)
+            write_file(project.root / "findings.toml", found := f"{found}{finding}\n")
+    return report.passed
+
+
+def spec_text(ray: str, options: argparse.Namespace) -> str:
+    values = {key: vars(options)[key] for key in ("python", "dependencies", "allow", "conda", "pip")}
+    values |= {"ray": ">=2.9" if ray == NEWEST else ray, "extras": options.extra or EXTRAS}
+    return SPEC.format_map({key: json.dumps(value) for key, value in values.items()})
+
+
+def verified(project: Project, target: Target, options: argparse.Namespace) -> ImageReport:
+    try:
+        pipeline.build(project, Selection(), BuildOptions())
+    except RefusedError as error:
+        lock, failure = target.lock, CheckResult(BUILD, Status.FAILED, error.cause)
+        return ImageReport(target.name, "", target.platform, lock.python, lock.ray.version, [failure])
+    with ExitStack() as cleanup:
+        if not options.keep_image:
+            cleanup.callback(connect().remove_image, loaded_tag(project, target))
+        checks = VerifyOptions(checks=options.check, logs=project.root / "build/logs")
+        return pipeline.verify(project, Selection(), checks)[0]
+
+
+def line(target: Target, report: ImageReport, options: argparse.Namespace) -> str:
+    def named(ids: Sequence[str]) -> str:
+        return ", ".join(f"`{id}`".replace("|", r"\|") for id in ids) or "none"
 
     failed, skipped = (
         named([check.id for check in report.checks if check.status is status])
         for status in (Status.FAILED, Status.SKIPPED)
     )
-    rows = [
-        each.id for each in known_incompatibilities() if each.applies_to(report.ray, report.python, EXTRAS)
-    ]
-    cells = (ray, report.ray, report.python, report.count(Status.PASSED), failed, skipped, named(rows))
-    return f"| {' | '.join(map(str, (*cells, date.today())))} |"
+    rows = named([row.id for row in rows_for(target.definition, report.ray, report.python)])
+    spec = (report.ray, report.python, options.dependencies, named([*options.conda, *options.pip]))
+    cells = (*spec, report.count(Status.PASSED), failed, skipped, rows, date.today())
+    return f"| {' | '.join(map(str, cells))} |"
 
 
-def with_row(manual: str, ray: str, new: str) -> str:
-    """The other releases' rows stay."""
-    table = re.search(rf"{re.escape(HEADER)}\n.*\n((?:\|.*\n)*)", manual)
-    if not table:
-        sys.exit(f"{MANUAL} has no table that starts with {HEADER}")
-    rows = {line.split()[1]: line for line in table[1].splitlines()} | {ray: new}
-    body = "".join(f"{rows[each]}\n" for each in PYTHONS if each in rows)
-    return manual[: table.start(1)] + body + manual[table.end(1) :]
+def with_line(page: str, new: str) -> str:
+    """The table has one line for each Ray, minor version of Python, and choice of dependencies."""
+
+    def key(line: str) -> tuple[Version, tuple[int, ...], bool]:
+        ray, python, dependencies = (cell.strip() for cell in line.split("|")[1:4])
+        return Version(ray), Version(python).release[:2], dependencies != "newest"
+
+    table = re.search(rf"{re.escape(HEADER)}\n.*\n((?:\|.*\n)*)", page)
+    assert table
+    lines = {key(each): each for each in [*table[1].splitlines(), new]}
+    body = "".join(f"{lines[each]}\n" for each in sorted(lines))
+    return page[: table.start(1)] + body + page[table.end(1) :]
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, partial
 
 from packaging.utils import canonicalize_name
 
@@ -49,7 +49,7 @@ def refresh_image(project: Project, target: Target, options: RefreshOptions) -> 
         report = RefreshReport(
             target.name, target.platform, Outcome.CURRENT, cutoff, sorted(job.undated), before
         )
-        search = _Search(job, old, newest, trials, before)
+        search = Search(job, old, newest, trials, before)
         if search.has_nothing_new():
             return report
         outcome = search.run()
@@ -80,7 +80,9 @@ def _refuse_replaced_files(old: Lock, new: Lock) -> None:
             raise RefusedError(f"on {now.source}, {alarm}", f"Find out who replaced it. {accept}")
 
 
-class _Search:
+class Search:
+    """Finds which of the upgrades from `old` to `newest` must be held back."""
+
     def __init__(self, job: LockJob, old: Lock, newest: Lock, trials: Trials, before: Sequence[Hold]) -> None:
         self._job, self._old, self._newest, self._trials = job, old, newest, trials
         self._moves = moves(old, newest)
@@ -101,9 +103,11 @@ class _Search:
         }
         return self.lock_of(frozenset(holdable(self._job, self._old, self._newest, known))) is self._old
 
-    def run(self) -> Outcome:
+    def run(self, check: str | None = None) -> Outcome:
+        """Hold upgrades back until this check passes, or else the whole suite. Earlier holds still count."""
+        judge = partial(self._trials.first_failure, checks=[check]) if check else self._trials.suite
         try:
-            while failure := self._trials.suite(self.lock_of(self.held)):
+            while failure := judge(self.lock_of(self.held)):
                 self.failure = self._failed[self.held] = failure
                 if outcome := self._hold_for(failure):
                     return outcome
@@ -114,7 +118,6 @@ class _Search:
     def _hold_for(self, failure: CheckResult) -> Outcome | None:
         """Search for the upgrades to hold for this failure. Returns an outcome only if no hold helps."""
         log.info("The check %s fails: %s", failure.id, failure.detail)
-        self._checks = list(dict.fromkeys([failure.id, *self._checks]))
         movable = holdable(self._job, self._old, self._newest, self._moves)
         self.gone = [unit.name for unit in self._moves if unit not in movable]
         log.info("Trying it without the upgrades")
@@ -123,6 +126,7 @@ class _Search:
         if still := self._trials.first_failure(baseline, [failure.id]):
             self.failure = still
             return Outcome.ALREADY_BROKEN
+        self._checks = list(dict.fromkeys([failure.id, *self._checks]))
         blamed = canonicalize_name(failure.package.name) if failure.package else None
         suspects = {*self.held, *self._before, *(unit for unit in movable if unit.name == blamed)}
         # Try pip upgrades first, since their trials reuse the lower layers.
