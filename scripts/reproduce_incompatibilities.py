@@ -18,6 +18,7 @@ from uv import find_uv_bin
 
 from builder.errors import nearest
 from builder.model.incompatibilities import Incompatibility, Reproduction, known_incompatibilities
+from builder.model.ray_extras import Extras
 
 EXERCISES = Path(__file__).resolve().with_name("reproduce_incompatibilities_exercises.py")
 # No route out, for Ray probes outside addresses; and no process outlives the exercise.
@@ -82,7 +83,7 @@ def requirements(row: Incompatibility, case: Reproduction, version: str | None) 
     others = [
         other.constraint
         for other in known_incompatibilities()
-        if other.package != row.package and other.applies_to(case.ray, case.python, extras)
+        if other.package != row.package and other.applies_to(case.ray, case.python, Extras(case.ray, extras))
     ]
     return [
         f"ray[{','.join(extras)}]=={case.ray}",

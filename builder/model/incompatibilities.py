@@ -1,7 +1,6 @@
 """Releases of packages that Ray's metadata accepts but that break Ray. The rows are in the TOML file."""
 
 import tomllib
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -9,7 +8,7 @@ from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
-from builder.model.ray_extras import has_extra
+from builder.model.ray_extras import Extras
 
 
 @dataclass(frozen=True)
@@ -44,9 +43,9 @@ class Incompatibility:
     extra: str | None = None
     """The affected Ray extra, if the rest of Ray works."""
 
-    def applies_to(self, ray_version: str, python_version: str, extras: Iterable[str] | None = None) -> bool:
+    def applies_to(self, ray_version: str, python_version: str, extras: Extras | None = None) -> bool:
         """Whether this affects the given Ray and Python. If `extras` is None, all extras are assumed."""
-        if self.extra and extras is not None and not has_extra(extras, self.extra):
+        if self.extra and extras is not None and self.extra not in extras:
             return False
         return _within(ray_version, self.ray) and _within(python_version, self.python)
 

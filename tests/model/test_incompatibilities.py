@@ -8,6 +8,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from builder.model.incompatibilities import known_incompatibilities
+from builder.model.ray_extras import Extras
 
 ROOT = Path(__file__).parents[2]
 ROWS = {row.id: row for row in known_incompatibilities()}
@@ -34,7 +35,7 @@ def test_a_constraint_excludes_exactly_the_bad_versions(row):
 @each_row
 def test_a_reproduction_lies_inside_its_row(row):
     case = row.reproduction
-    assert row.applies_to(case.ray, case.python, [row.extra or "default"])
+    assert row.applies_to(case.ray, case.python, Extras(case.ray, [row.extra or "default"]))
     assert row.is_bad(case.fails) if case.fails else row.missing
     assert not row.is_bad(case.works)
 
@@ -66,10 +67,10 @@ def test_a_row_applies_only_to_its_rays_and_pythons(ray, python, applies):
 
 @pytest.mark.parametrize(
     ("extras", "applies"),
-    [(["serve"], True), (["all"], True), (None, True), (["default", "client"], False), ([], False)],
+    [(["serve"], True), (["all"], True), (["default", "client"], False), ([], False)],
 )
 def test_a_row_about_serve_leaves_images_without_serve_alone(extras, applies):
-    assert ROWS["protobuf-field-label"].applies_to("2.44.1", "3.11", extras) is applies
+    assert ROWS["protobuf-field-label"].applies_to("2.44.1", "3.11", Extras("2.44.1", extras)) is applies
 
 
 def test_a_prerelease_inside_the_bad_range_is_bad():

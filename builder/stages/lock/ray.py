@@ -1,6 +1,6 @@
 """Which Ray a spec asks for, and the known incompatibilities that come with it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from packaging.utils import canonicalize_name
 
@@ -8,6 +8,7 @@ from builder.errors import InputError, nearest
 from builder.model.definition import Definition
 from builder.model.dependency import Dependency
 from builder.model.incompatibilities import Incompatibility, known_incompatibilities
+from builder.model.ray_extras import Extras
 from builder.model.spec import version_range
 from builder.progress import log
 from builder.stages.lock.conflicts import ConflictError
@@ -62,13 +63,16 @@ def likely_ray(job: LockJob, releases: Releases, on_ray: Sequence[Dependency], k
     return kept if kept in agreed else agreed[-1]
 
 
-def rows_for(definition: Definition, ray: str, python: str) -> list[Incompatibility]:
+def rows_for(
+    definition: Definition, ray: str, python: str, packages: Collection[str] = ()
+) -> list[Incompatibility]:
+    """The rows that bind an env. Its `packages` may amount to extras that the spec does not name."""
     allowed, rows = definition.spec.ray.allow, known_incompatibilities()
     for index, id in enumerate(allowed):
         if id not in (ids := [row.id for row in rows]):
             origin = definition.origin("ray", "allow", index)
             raise InputError(f"no known incompatibility has the id {id!r}", nearest(id, ids), origin)
-    extras = ray_extras(definition)
+    extras = Extras(ray, ray_extras(definition), packages)
     return [row for row in rows if row.applies_to(ray, python, extras) and row.id not in allowed]
 
 

@@ -14,6 +14,7 @@ from testinfra.host import Host
 from builder.errors import InputError, shown
 from builder.model import layout
 from builder.model.lock import Lock
+from builder.model.ray_extras import CHECKED, Extras
 from builder.model.target import Target
 from builder.project.lock_file import parse_lock
 from builder.stages.verify.environment import InstalledEnv
@@ -23,7 +24,6 @@ from builder.stages.verify.pod import Crash, Interpreter, Pod
 # KubeRay's shell comes first. An image that needs another fails `shell`, and can still be checked.
 _SHELLS = (("bash", "-c"), ("bash", "-lc"), ("bash", "-lic"))
 _USUAL_ROOTS = ("/opt/*conda*", "/opt/miniforge*", "/root/*conda*", "/root/miniforge*", "/home/*/*conda*")
-_CHECKED_EXTRAS = ("default", "client", "serve", "data")
 
 
 @dataclass(frozen=True)
@@ -43,23 +43,21 @@ class InspectedImage:
     def envs(self) -> list[InstalledEnv]:
         return [self.main, *filter(None, self.baked.values())]
 
+    def extras_of(self, env: InstalledEnv) -> Extras:
+        return Extras(self.ray, self.lock.ray.extras if self.lock else (), env.versions)
+
     def extras(self, env: InstalledEnv | None = None) -> list[str]:
-        """Ray's extras. pip does not record them, so without a lock they are inferred from the packages."""
+        """The extras whose requirements must be met. Without a lock they are inferred from the packages."""
         if self.lock:
             return list(self.lock.ray.extras)
-        env = env or self.main
-        return [extra for extra in _CHECKED_EXTRAS if all(each.found for each in env.unmet_by("ray", extra))]
+        return [extra for extra in CHECKED if extra in self.extras_of(env or self.main)]
 
     def has_extra(self, extra: str) -> bool:
-        """Whether the extra was requested or came with another, as `default` does with `serve`."""
-        return extra in self.extras() or not any(self.main.unmet_by("ray", extra))
+        return extra in self.extras_of(self.main)
 
     def skip_without(self, extra: str) -> None:
         if not self.has_extra(extra):
-            lacking = ", ".join(
-                unmet.wanted if unmet.found else unmet.requirement.name
-                for unmet in self.main.unmet_by("ray", extra)
-            )
+            lacking = ", ".join(self.extras_of(self.main).lacking(extra))
             pytest.skip(f"ray[{extra}] is absent: the image lacks {lacking}")
 
     def remedy(self, *, spec: str, dockerfile: str) -> str:

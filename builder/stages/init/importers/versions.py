@@ -14,7 +14,7 @@ from packaging.version import InvalidVersion, Version
 
 from builder.formats.requirements import applies_on_linux, name_of
 from builder.model.definition import Located
-from builder.model.ray_extras import has_extra
+from builder.model.ray_extras import implies
 from builder.stages.init.importers.draft import Draft
 
 OLDEST_RAY = "2.9"
@@ -39,7 +39,7 @@ def choose_versions(draft: Draft) -> Versions:
     ray = _choose_ray(draft, asked)
     extras = {canonicalize_name(extra) for entry in asked for extra in Requirement(entry.text).extras}
     # The dashboard, jobs and KubeRay's probes all need `default`.
-    if not has_extra(extras, "default"):
+    if not implies(extras, "default"):
         extras.add(canonicalize_name("default"))
     return Versions(_choose_python(draft, ray), _spec_range(ray), sorted(extras))
 
