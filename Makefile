@@ -46,7 +46,7 @@ benchmark-torch: .venv/ready
 
 # For some releases only: make ray-versions SWEEP="2.9.3 newest"
 ray-versions: .venv/ready
-	$(BIN)/python scripts/ray_versions.py --conda pytorch-cpu $(SWEEP)
+	$(BIN)/python scripts/ray_versions.py $(SWEEP)
 
 schema: .venv/ready
 	$(BIN)/python scripts/spec_reference.py

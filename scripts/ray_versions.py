@@ -1,6 +1,6 @@
 """Lock, build and verify a plain spec for each of several Ray releases, and update the manual's table.
 
-    python scripts/ray_versions.py [RAY ...]
+    python scripts/ray_versions.py [RAY[@PYTHON] ...]
 
 Each failure is traced to the release that caused it, and a row for incompatibilities.toml is drafted.
 Exits 1 if anything fails. docs/ray-versions.md says more.
@@ -43,6 +43,7 @@ RAYS = [
     *("2.55.1", "2.58.0", NEWEST),
 ]
 EXTRAS = ["default", "client", "serve", "data", "tune", "train", "rllib"]
+TORCH = "pytorch-cpu"
 
 SPEC = """\
 python = {python}
@@ -69,7 +70,8 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add = parser.add_argument
     add("rays", nargs="*", metavar="RAY", type=_release, help=f"by default: {', '.join(RAYS)}")
     add("--list", action="store_true", help="only print the releases, as JSON")
-    add("--python", default="3.11", help="by default %(default)s")
+    add("--python", default="3.11", help="for a RAY with no @PYTHON; by default %(default)s")
+    add("--no-torch", action="store_true", help=f"leave out {TORCH}, which Train and RLlib need")
     add("--conda", action="append", default=[], metavar="SPEC", help="add a conda package; repeatable")
     add("--pip", action="append", default=[], metavar="SPEC", help="add a pip package; repeatable")
     add("--dependencies", choices=["newest", "contemporary"], default="newest", help="as in [ray]")
@@ -84,6 +86,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--extra", action="append", default=[], help="take only this extra of Ray; repeatable")
     add("--as-of", type=date.fromisoformat, metavar="DAY", help="take that day's packages, not today's")
     options = parser.parse_args(arguments)
+    options.conda = options.conda if options.no_torch else sorted({TORCH, *options.conda})
     options.is_experiment = bool(options.check or options.allow or options.extra or options.as_of)
     if not options.page.is_file() or HEADER not in options.page.read_text():
         parser.error(f"{options.page} has no table that starts with {HEADER}")
@@ -91,8 +94,8 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
 
 
 def _release(text: str) -> str:
-    if not re.fullmatch(rf"{NEWEST}|\d+\.\d+\.\d+", text):
-        raise argparse.ArgumentTypeError(f"{text!r} is neither a release, such as 2.44.1, nor {NEWEST}")
+    if not re.fullmatch(rf"({NEWEST}|\d+\.\d+\.\d+)(@3\.\d+)?", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is neither a release, such as 2.50.1@3.10, nor {NEWEST}")
     return text
 
 
@@ -116,11 +119,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 1 if failed else 0
 
 
-def sweep(ray: str, options: argparse.Namespace) -> bool:
+def sweep(release: str, options: argparse.Namespace) -> bool:
     """Try one release, in a project of its own. Returns whether it passed."""
-    name = f"sweep-{ray}-py{options.python}-{options.dependencies}"
+    ray, _, python = release.partition("@")
+    python = python or options.python
+    name = f"sweep-{ray}-py{python}-{options.dependencies}"
     project, platform = Project(options.folder.resolve() / name), Platform.of_machine()
-    write_file(project.spec_path(name), spec_text(ray, options))
+    write_file(project.spec_path(name), spec_text(ray, python, options))
     for earlier in ("report.json", "findings.toml"):
         (project.root / earlier).unlink(missing_ok=True)
     pipeline.lock(project, Selection(), LockOptions(upgrade=True, as_of=options.as_of))
@@ -140,9 +145,9 @@ def sweep(ray: str, options: argparse.Namespace) -> bool:
     return report.passed
 
 
-def spec_text(ray: str, options: argparse.Namespace) -> str:
-    values = {key: vars(options)[key] for key in ("python", "dependencies", "allow", "conda", "pip")}
-    values |= {"ray": ">=2.9" if ray == NEWEST else ray, "extras": options.extra or EXTRAS}
+def spec_text(ray: str, python: str, options: argparse.Namespace) -> str:
+    values = {key: vars(options)[key] for key in ("dependencies", "allow", "conda", "pip")}
+    values |= {"python": python, "ray": ">=2.9" if ray == NEWEST else ray, "extras": options.extra or EXTRAS}
     return SPEC.format_map({key: json.dumps(value) for key, value in values.items()})
 
 
@@ -167,9 +172,11 @@ def line(target: Target, report: ImageReport, options: argparse.Namespace) -> st
         named([check.id for check in report.checks if check.status is status])
         for status in (Status.FAILED, Status.SKIPPED)
     )
-    rows = named([row.id for row in rows_for(target.definition, report.ray, report.python)])
+    locked = target.lock.main.versions()
+    in_force = rows_for(target.definition, report.ray, report.python, locked)
+    rows = ", ".join(f"`{row.id}` {locked[row.package]}" for row in in_force if row.package in locked)
     spec = (report.ray, report.python, options.dependencies, named([*options.conda, *options.pip]))
-    cells = (*spec, report.count(Status.PASSED), failed, skipped, rows, date.today())
+    cells = (*spec, report.count(Status.PASSED), failed, skipped, rows or "none", date.today())
     return f"| {' | '.join(map(str, cells))} |"
 
 

@@ -142,7 +142,7 @@ def _row(
     ray, python = lock.ray.version, lock.python.rpartition(".")[0]
     extra = {"extra": check} if check in _EXTRA_CHECKS else {}
     row = {"ray": f"=={ray}", **extra, "package": package, **keys, "symptom": error, "source": "reproduced"}
-    reproduction = {"ray": ray, "python": python, "exercise": "", **tried, "expect": ""}
+    reproduction = {"ray": ray, "python": python, "check": check, **tried, "expect": ""}
     lines = [f"[{package}-{check}]", *(f"{key} = {_toml(value)}" for key, value in row.items())]
     inline = ", ".join(f"{key} = {_toml(value)}" for key, value in reproduction.items())
     return "\n".join([*lines, f"reproduction = {{ {inline} }}", ""])

@@ -39,9 +39,9 @@ def test_the_workflow_gets_at_least_twelve_releases(capsys):
 
 def test_the_options_reach_the_spec(tmp_path):
     pip = 'six; python_version > "3"'
-    options = sweep.parse(["--python", "3.12", "--pip", pip, "--dependencies", "contemporary"])
+    options = sweep.parse(["--pip", pip, "--dependencies", "contemporary"])
     (tmp_path / "images").mkdir()
-    (tmp_path / "images/a.toml").write_text(sweep.spec_text("2.44.1", options))
+    (tmp_path / "images/a.toml").write_text(sweep.spec_text("2.44.1", "3.12", options))
     spec = Project(tmp_path).definition("a").spec
     assert (spec.python, spec.packages.pip, spec.ray.dependencies) == ("3.12", [pip], "contemporary")
     assert {"default", "client", "serve", "data", "tune", "train", "rllib"} == set(spec.ray.extras)
