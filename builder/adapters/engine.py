@@ -14,12 +14,16 @@ import urllib3
 from docker.errors import APIError, DockerException, NotFound
 
 from builder.adapters.archive import Entry, Inline, tar_stream
+from builder.adapters.cleanup import afterwards
 from builder.adapters.process import Finished, redact
+from builder.adapters.runs import Marked, abandoned, new_mark
 from builder.errors import SurroundingsError
 from builder.model.platform import Platform
 
 # This label is on every container, network and helper image that imagebuild creates.
 OWNER_LABEL = "dev.imagebuild.temporary"
+# This one tells which run made a container or a network.
+RUN_LABEL = "dev.imagebuild.run"
 
 
 @contextmanager
@@ -141,21 +145,46 @@ class Engine:
         """A running container that is removed afterwards. Options are those of the SDK."""
         # Choose the name first, so that clean-up finds the container if creation is interrupted.
         name = unique_name("container")
-        try:
+        with afterwards(lambda: self.remove_container(name)):
             with engine_errors(f"start a container of {image}"):
                 self.api.create_container(
                     image,
                     name=name,
                     entrypoint=list(command),
-                    labels={OWNER_LABEL: owner},
+                    labels={OWNER_LABEL: owner, RUN_LABEL: new_mark()},
                     use_config_proxy=False,
                     host_config=self.api.create_host_config(network_mode=network, **(host_options or {})),
                     **options,
                 )
                 self.api.start(name)
             yield Container(self.api, name)
-        finally:
-            self.remove_container(name)
+
+    @contextmanager
+    def network(self, **options: Any) -> Iterator[str]:
+        """The name of a new network that is removed afterwards. Options are those of the SDK."""
+        name = unique_name("network")
+        with afterwards(lambda: self._remove_network(name)):
+            with engine_errors("create a network"):
+                self.api.create_network(name, labels={OWNER_LABEL: "", RUN_LABEL: new_mark()}, **options)
+            yield name
+
+    def _remove_network(self, name: str) -> None:
+        with suppress(DockerException, requests.RequestException):
+            self.api.remove_network(name)
+
+    def remove_abandoned(self) -> None:
+        """Remove the containers and networks of runs that were killed."""
+        with engine_errors("list containers and networks"):
+            containers = self.api.containers(all=True, filters={"label": RUN_LABEL})
+            networks = self.api.networks(filters={"label": RUN_LABEL})
+        over = abandoned(
+            Marked(each["Id"], each["Labels"][RUN_LABEL], each.get("State") in ("running", "paused"))
+            for each in (*containers, *networks)
+        )
+        for listed, remove in ((containers, self.remove_container), (networks, self._remove_network)):
+            for each in listed:
+                if each["Id"] in over:
+                    remove(each["Id"])
 
     def remove_container(self, name: str) -> None:
         # Kill it first, because Podman's forced removal waits ten seconds.
@@ -222,4 +251,8 @@ def _exit_program(platform: Platform) -> bytes:
 
 @cache
 def connect() -> Engine:
-    return Engine()
+    engine = Engine()
+    # An engine behind a proxy may refuse to list, and still do all that the command needs.
+    with suppress(SurroundingsError):
+        engine.remove_abandoned()
+    return engine

@@ -1,15 +1,10 @@
 """Containers on a private network with no route out, all removed together."""
 
-import signal
-import threading
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import Any
 
-import requests
-from docker.errors import DockerException
-
-from builder.adapters.engine import OWNER_LABEL, Container, Engine, engine_errors, unique_name
+from builder.adapters.engine import Container, Engine, engine_errors
 
 # The engine's DNS forwards unknown names to the host's. Forward them to loopback, where nothing answers.
 _NO_EXTERNAL_DNS = {"dns": ["127.0.0.1"], "dns_search": ["."], "dns_opt": ["timeout:1", "attempts:1"]}
@@ -21,7 +16,7 @@ class Sandbox:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         self._network: str | None = None
-        self._containers = ExitStack()
+        self._cleanup = ExitStack()
 
     def start(
         self,
@@ -33,8 +28,10 @@ class Sandbox:
         **options: Any,
     ) -> Container:
         """A running container, which the others can reach under its aliases. Options are the SDK's."""
-        network = self._network or self._create_network()
-        return self._containers.enter_context(
+        network = self._network = self._network or self._cleanup.enter_context(
+            self.engine.network(internal=True, options=_NO_HOST)
+        )
+        return self._cleanup.enter_context(
             self.engine.container(
                 image,
                 command,
@@ -66,21 +63,4 @@ class Sandbox:
             return [entry["CreatedBy"] for entry in reversed(self.engine.api.history(image))]
 
     def close(self) -> None:
-        with ExitStack() as restore:
-            # Ignore signals meanwhile, so that a second Ctrl-C cannot cut the clean-up short.
-            if threading.current_thread() is threading.main_thread():
-                for number in (signal.SIGINT, signal.SIGTERM):
-                    restore.callback(signal.signal, number, signal.signal(number, signal.SIG_IGN))
-            self._containers.close()
-            if self._network:
-                with suppress(DockerException, requests.RequestException):
-                    self.engine.api.remove_network(self._network)
-
-    def _create_network(self) -> str:
-        # Choose the name first, so that clean-up finds the network if creation is interrupted.
-        self._network = unique_name("network")
-        with engine_errors("create a network"):
-            self.engine.api.create_network(
-                self._network, internal=True, options=_NO_HOST, labels={OWNER_LABEL: ""}
-            )
-        return self._network
+        self._cleanup.close()

@@ -4,7 +4,6 @@ import atexit
 import gc
 import io
 import os
-import signal
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -25,15 +24,17 @@ from builder.cli.pin import pin
 from builder.cli.push import push
 from builder.cli.refresh import refresh
 from builder.cli.render import render
+from builder.cli.repeats import Command, Group
 from builder.cli.sbom import sbom
+from builder.cli.signals import ending_on_signals
 from builder.cli.verify import verify
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(cls=Group, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-app.command()(init)
-app.command("list")(list_images)
+app.command(cls=Command)(init)
+app.command("list", cls=Command)(list_images)
 for _command in (lock, render, fetch, build, verify, push, pin, check, diff, refresh, sbom, doctor):
-    app.command()(_command)
+    app.command(cls=Command)(_command)
 app.add_typer(bundle.app, name="bundle")
 app.add_typer(cache.app, name="cache")
 
@@ -74,8 +75,11 @@ def main() -> None:
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    # A cancelled CI job gets the same clean-up as Ctrl-C.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with ending_on_signals():
+        _run()
+
+
+def _run() -> None:
     if "--json" not in sys.argv:
         app()
     try:

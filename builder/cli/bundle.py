@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from builder.cli.output import All, Json, Names, Platforms, Verbose, command, print_json, selection
+from builder.cli.repeats import Command
 from builder.errors import shown
 from builder.model.wording import human_size
 
@@ -23,7 +24,7 @@ def bundle() -> None:
     """
 
 
-@app.command()
+@app.command(cls=Command)
 def export(
     context: typer.Context,
     names: Names = None,
@@ -48,7 +49,7 @@ def export(
     _print("wrote", report, as_json)
 
 
-@app.command("import")
+@app.command("import", cls=Command)
 def import_(
     context: typer.Context,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A file written by bundle export.")],

@@ -3,6 +3,7 @@ from typing import Annotated
 import typer
 
 from builder.cli.output import Json, Verbose, command, print_json, print_table
+from builder.cli.repeats import Command
 from builder.model.wording import human_size
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
@@ -18,7 +19,7 @@ def cache() -> None:
     """
 
 
-@app.command()
+@app.command(cls=Command)
 def info(context: typer.Context, as_json: Json = False, verbose: Verbose = False) -> None:
     """Show where the cache is, what it holds, and what prune would remove.
 
@@ -38,7 +39,7 @@ def info(context: typer.Context, as_json: Json = False, verbose: Verbose = False
     print_table([["PART", "FILES", "SIZE", "UNUSED HERE"], *rows])
 
 
-@app.command()
+@app.command(cls=Command)
 def prune(
     context: typer.Context,
     everything: Annotated[bool, typer.Option("--all", help="Empty the cache.")] = False,

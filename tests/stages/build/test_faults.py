@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from builder.adapters.engine import connect
+from builder.adapters.engine import RUN_LABEL, connect
 from tests.servers import wait_until
 from tests.stages.build import surroundings
 from tests.stages.build.conftest import digests, rebuilt
@@ -29,12 +29,13 @@ def unfinished(serve, serve_image):
     return serve
 
 
-def containers_of(copy):
-    return [each for each, owner in connect().owners().items() if str(copy.cache.root) in owner]
+def containers_of(process):
+    listed = connect().api.containers(all=True, filters={"label": RUN_LABEL})
+    return [each["Id"] for each in listed if f":{process.pid}:" in each["Labels"][RUN_LABEL]]
 
 
 def leftovers(copy):
-    return containers_of(copy) + list(copy.cache.folder("scratch").iterdir())
+    return list(copy.cache.folder("scratch").iterdir())
 
 
 def damage(path, *, unseen=False):
@@ -56,13 +57,13 @@ def test_a_build_that_is_killed_in_the_middle(unfinished, serve_image, number):
         stderr=subprocess.PIPE,
         text=True,
     ) as build:
-        wait_until(lambda: containers_of(unfinished) or build.poll() is not None)
+        wait_until(lambda: containers_of(build) or build.poll() is not None)
         build.send_signal(number)
         assert "Traceback" not in build.stderr.read()
     assert build.returncode != 0
-    assert bool(leftovers(unfinished)) == (number == signal.SIGKILL)
+    assert bool(containers_of(build) + leftovers(unfinished)) == (number == signal.SIGKILL)
     assert unfinished.build()["digest"] == serve_image["digest"]
-    assert leftovers(unfinished) == []
+    assert containers_of(build) + leftovers(unfinished) == []
 
 
 def test_two_builds_at_once_on_one_cache(unfinished, serve_image):
