@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from pathlib import Path
 from typing import Any
 
+from builder.adapters.cleanup import afterwards
 from builder.adapters.files import file_sha256, write_file
 from builder.progress import log
 
@@ -102,7 +103,7 @@ class Cache:
         return _locked(self.folder("locks") / name, fcntl.LOCK_EX)
 
     def in_use(self) -> AbstractContextManager[None]:
-        """A shared lock that builds hold. `alone` waits until all of them release it."""
+        """A shared lock that every user of the cache holds. `alone` waits until all of them release it."""
         return _locked(self.folder("locks") / "cache", fcntl.LOCK_SH)
 
     def alone(self) -> AbstractContextManager[None]:
@@ -114,10 +115,11 @@ class Cache:
         for left in self.abandoned():
             shutil.rmtree(left, ignore_errors=True)
         with ExitStack() as cleanup:
+            cleanup.enter_context(self.in_use())
             with self.exclusive("scratch"):
                 path = Path(tempfile.mkdtemp(dir=self.folder("scratch")))
                 cleanup.enter_context(_locked(path / _IN_USE, fcntl.LOCK_EX))
-            cleanup.callback(shutil.rmtree, path, ignore_errors=True)
+            cleanup.enter_context(afterwards(lambda: shutil.rmtree(path, ignore_errors=True)))
             yield path
 
     def abandoned(self) -> list[Path]:

@@ -56,12 +56,12 @@ def cache_info(project: Project) -> CacheInfo:
 
 
 def prune_cache(project: Project, *, everything: bool) -> PruneReport:
-    """Keep what this project's locks and last builds need, or nothing. Waits for running builds."""
+    """Keep what this project's locks and last builds need, or nothing. Waits for other commands."""
     if not everything and not project.names():
         cause = f"there is no spec in {shown(project.root / 'images')} to tell what is needed"
         raise InputError(cause, "Run it in a project, or pass --all to empty the cache.")
     root = project.cache.root
-    with track("Prune the cache, once no build is using it"), project.cache.alone():
+    with track("Prune the cache, once no other command is using it"), project.cache.alone():
         all_folders = [folder for folders in _PARTS.values() for folder in folders]
         to_remove = _entries(root, *all_folders) if everything else _unused(project)
         files, size = _measure(to_remove)

@@ -1,5 +1,10 @@
+import os
+import subprocess
+import sys
+
 import pytest
 
+from builder.adapters.cache import Cache
 from builder.model.platform import Platform
 from builder.project import Project
 from tests.conftest import REPOSITORY
@@ -43,3 +48,15 @@ def test_outside_a_project_prune_needs_all_and_still_spares_what_is_not_the_cach
     assert (run("prune", project=tmp_path).code, left(cache)) == (2, list(FILES))
     run("prune", "--all", project=tmp_path).ok()
     assert left(cache) == ["notes.txt"]
+
+
+def test_prune_waits_for_a_command_that_has_a_scratch_folder(cache):
+    env = os.environ | {"IMAGEBUILD_CACHE_DIR": str(cache), "DOCKER_HOST": f"unix://{cache}/absent.sock"}
+    command = [sys.executable, "-m", "builder", "cache", "prune", "--all", "-v"]
+    with Cache(cache).scratch() as scratch:
+        prune = subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True)
+        assert any("waiting for" in line for line in prune.stderr)
+        assert scratch.is_dir()
+        assert "uv/index/page" in left(cache)
+    prune.communicate()
+    assert (prune.returncode, left(cache)) == (0, ["notes.txt"])
