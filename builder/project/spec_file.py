@@ -76,7 +76,10 @@ def _read_env(definition: Definition, table: Environment, at: KeyPath) -> EnvReq
     def located(key: str, texts: list[str]) -> list[Located]:
         return [Located(text, definition.origin(*at, key, index)) for index, text in enumerate(texts)]
 
-    reader = PipReader(EnvRequest(conda=located("conda", table.conda)), definition.path.parent.parent)
+    reader = PipReader(EnvRequest(), definition.path.parent.parent)
+    for line in located("conda", table.conda):
+        reader.check_count(line.origin)
+        reader.request.conda.append(line)
     for line in located("pip", table.pip):
         reader.add_line(line)
     for line in located("constraints", table.constraints):

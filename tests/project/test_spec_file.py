@@ -88,3 +88,16 @@ def test_a_spec_reads_the_same_however_it_was_saved(load, save):
 def test_what_is_no_spec_at_all_is_refused(load, data, message):
     with pytest.raises(InputError, match=message):
         load(data)
+
+
+@pytest.mark.parametrize("table", ["packages", "envs.a"])
+@pytest.mark.parametrize("key", ["conda", "pip", "constraints"])
+def test_the_limit_on_requirements_counts_every_list_and_every_parent(load, table, key):
+    def spec(count):
+        return f'extends = "parent.toml"\n[{table}]\n{key} = {[f"p{n}" for n in range(count)]}\n'
+
+    parent = {"parent.toml": f"{MINIMAL}[{table}]\nconda = {[f'c{n}' for n in range(4990)]}\n"}
+    env = list(load(spec(10), **parent).envs.values())[-1]
+    assert len(env.conda + env.pip + env.constraints) == 5000
+    with pytest.raises(InputError, match=r"spec\.toml:3: there are more than 5,000"):
+        load(spec(11), **parent)
