@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 # A file that fails to parse is an error if it matches this. Otherwise it may be skipped.
-_ABOUT_RAY = re.compile(rb"""kind["']?: *["']?(Ray|Kustomization)|cluster_name:|rayStartParams""")
+_ABOUT_RAY = re.compile(rb"kind\W{1,9}(Ray|Kustomization)|ray\.io/v|cluster_name:|rayStartParams", re.I)
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ def _parsed(path: Path, *, may_be_unrelated: bool) -> ManifestFile | None:
         file = _decode(path, data)
         return file if file.text.documents else None
     except InputError as error:
-        if not may_be_unrelated or _ABOUT_RAY.search(data):
+        if not may_be_unrelated or _ABOUT_RAY.search(data.replace(b"\0", b"")):  # UTF-16 has NULs.
             raise
         log.warning("left out %s", error)
         return None

@@ -9,9 +9,12 @@ _MARKS = {
 }
 
 
-def explained(error: InputError, text: str) -> InputError:
-    """Replace the error's remedy if its line, or the one before, contains one of the marks."""
-    number = (error.origin and error.origin.line) or 1
+def explained(error: InputError, text: str, line: int | None = None) -> InputError:
+    """Replace the error's remedy if its line, or the one before, contains one of the marks.
+
+    `line` is the line within `text`, if that is only a part of the error's file.
+    """
+    number = line or (error.origin and error.origin.line) or 1
     lines = "\n".join(text.split("\n")[max(number - 2, 0) : number])
     remedy = next((remedy for mark, remedy in _MARKS.items() if mark in lines), error.remedy)
     return InputError(error.cause, remedy, error.origin)

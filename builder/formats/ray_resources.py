@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from builder.errors import InputError, nearest
+from builder.formats.ray_spelling import refuse_mistyped_keys, refuse_mistyped_kind
 from builder.formats.yaml_tree import Value
 
 HEAD = "head"
@@ -98,9 +99,12 @@ def resources_in(document: Value, image_names: Collection[str] = ()) -> list[Res
     kind = document["kind"].text
     if document.is_list or kind.endswith("List"):
         items = document if document.is_list else document["items"]
-        return [found for item in items if item["kind"] for found in resources_in(item, image_names)]
+        resources = (item for item in items if item["kind"] or item["apiVersion"])
+        return [found for item in resources for found in resources_in(item, image_names)]
     if kind in _CLUSTER_SPECS:
+        refuse_mistyped_keys(document)
         return [_kuberay(document, kind)]
+    refuse_mistyped_kind(document, _CLUSTER_SPECS)
 
     def is_ray_image(repository: Value) -> bool:
         name = repository.text.partition("@")[0].rpartition("/")[2].partition(":")[0]

@@ -290,8 +290,7 @@ def _syntax_error(source: Text, problem: str, offset: int) -> InputError:
     elif re.search(r"^<<<<<<< ", content, re.MULTILINE):
         remedy = "Resolve the merge conflict in it."
     error = InputError(f"this is not valid YAML: {problem}", remedy, source.origin(offset))
-    # Inside a string, the error's line is a line of the file, not of this content.
-    return error if source.inside else explained(error, content)
+    return explained(error, content, content.count("\n", 0, offset) + 1 if source.inside else None)
 
 
 def yaml_documents(path: Path, text: str) -> list[Value]:

@@ -12,7 +12,7 @@ from packaging.version import InvalidVersion
 from builder.errors import Origin, nearest, shown
 from builder.model.layout import MAIN, prefix_of
 from builder.model.manifests import Finding
-from builder.model.ray_extras import has_extra
+from builder.model.ray_extras import Extras
 from builder.model.target import Target
 from builder.stages.manifests.findings import CONDA_ENV
 
@@ -40,7 +40,7 @@ class Contents:
         self._markers = self.lock.platform.markers(self.lock.python)
 
     def has_extra(self, extra: str) -> bool:
-        return has_extra(self.lock.ray.extras, extra)
+        return extra in Extras(self.lock.ray.version, self.lock.ray.extras, self._versions[MAIN])
 
     def env_named(self, name: str) -> str | None:
         """The env that conda would activate for a name or a prefix."""
