@@ -183,7 +183,7 @@ class Environment(Table):
     pip_files: list[Text] = []
     """Requirements files."""
     constraints: list[str] = []
-    """pip constraints. They limit a package's version without installing it."""
+    """Limits on versions, in pip's syntax. They bind pip and conda packages, and install nothing."""
     conda: list[str] = []
     """conda packages."""
 
