@@ -6,6 +6,7 @@ Each stage is imported by the function that runs it, so that a command loads onl
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -61,7 +62,8 @@ def lock(project: Project, selection: Selection, options: LockOptions) -> list[L
     """Solve what changed and write the locks."""
     from builder.stages.lock.update import lock_image
 
-    return [lock_image(project, *chosen, options) for chosen in project.select(selection)]
+    with nullcontext() if options.check else project.cache.in_use():
+        return [lock_image(project, *chosen, options) for chosen in project.select(selection)]
 
 
 def render(project: Project, selection: Selection, *, locked: bool = False) -> list[Target]:
@@ -80,21 +82,25 @@ def fetch(project: Project, selection: Selection) -> list[FetchReport]:
     from builder.model.building import FetchReport
     from builder.stages.fetch.context import write_context
 
-    reports = []
-    for target in render(project, selection):
-        files = target.lock.files()
-        downloaded = Fetcher(project.settings, target.definition, target.lock.base).fetch(files)
-        write_context(target, project.cache)
-        reports.append(FetchReport(target.name, target.platform, len(files), downloaded, target.build_dir))
-    return reports
+    with project.cache.in_use():
+        reports = []
+        for target in render(project, selection):
+            files = target.lock.files()
+            downloaded = Fetcher(project.settings, target.definition, target.lock.base).fetch(files)
+            write_context(target, project.cache)
+            reports.append(
+                FetchReport(target.name, target.platform, len(files), downloaded, target.build_dir)
+            )
+        return reports
 
 
 def build(project: Project, selection: Selection, options: BuildOptions) -> list[BuildReport]:
     """Build each image for the platforms that the engine can run."""
     from builder.stages.build.image import build_image
 
-    targets = _runnable_targets(project, selection, locked=options.locked or options.offline)
-    return [build_image(project, target, options) for target in targets]
+    with project.cache.in_use():
+        targets = _runnable_targets(project, selection, locked=options.locked or options.offline)
+        return [build_image(project, target, options) for target in targets]
 
 
 def verify(project: Project, selection: Selection, options: VerifyOptions) -> list[ImageReport]:
@@ -113,8 +119,9 @@ def push(project: Project, name: str, repository: str, platforms: Sequence[Platf
     from builder.stages.build.image import built_image
     from builder.stages.publish.push import push_images
 
-    images = [built_image(project, target) for target in _locked_targets(project, name, platforms)]
-    return push_images(project.cache, name, images, repository)
+    with project.cache.in_use():
+        images = [built_image(project, target) for target in _locked_targets(project, name, platforms)]
+        return push_images(project.cache, name, images, repository)
 
 
 def pin(project: Project, options: PinOptions, name: str | None = None) -> list[Change]:
@@ -149,8 +156,9 @@ def refresh(project: Project, selection: Selection, options: RefreshOptions) -> 
     """Upgrade, build and verify each image, and hold back what broke it."""
     from builder.stages.refresh.upgrade import refresh_image
 
-    targets = _runnable_targets(project, selection, locked=True)
-    return [refresh_image(project, target, options) for target in targets]
+    with project.cache.in_use():
+        targets = _runnable_targets(project, selection, locked=True)
+        return [refresh_image(project, target, options) for target in targets]
 
 
 def sbom(project: Project, name: str, platforms: Sequence[Platform] = ()) -> str:
@@ -164,8 +172,9 @@ def bundle_export(project: Project, selection: Selection, file: Path) -> BundleR
     """Write the specs, their locks and every locked file into one file."""
     from builder.stages.bundle import export_bundle
 
-    targets = [_target(project, *chosen, locked=True) for chosen in project.select(selection)]
-    return export_bundle(project, targets, file)
+    with project.cache.in_use():
+        targets = [_target(project, *chosen, locked=True) for chosen in project.select(selection)]
+        return export_bundle(project, targets, file)
 
 
 def bundle_import(project: Project, file: Path, *, overwrite: bool = False) -> BundleReport:
