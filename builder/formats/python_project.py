@@ -1,10 +1,11 @@
-"""Find a local Python project's dependencies and modules without running any of its code."""
+"""Read a local Python project's metadata without running any of its code."""
 
 import ast
 import configparser
+import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,15 @@ from packaging.utils import canonicalize_name
 
 from builder.adapters.files import read_text
 from builder.errors import InputError, Origin, shown
+from builder.formats.build_system import read_build_system
 from builder.formats.pip_syntax import logical_lines, split_line
 from builder.formats.pyproject import Workspaces, poetry_dependencies
 from builder.formats.toml_file import Toml, read_toml
-from builder.model.definition import LocalPackage, Located
+from builder.model.definition import BuildSystem, LocalPackage, Located
 
-_STATIC_REMEDY = "List them under [project] dependencies in pyproject.toml, or build a wheel and name that."
 _COMPILING_BACKENDS = ("maturin", "mesonpy", "scikit_build_core")
 _NOT_CODE = {"tests", "test", "docs", "examples", "benchmarks", "setup.py", "conftest.py", "noxfile.py"}
+_COMPUTED = "computed arguments"
 _COMMAND = re.compile(r"\w[\w.+-]*")
 _FUNCTION = re.compile(r"([\w.]+) *: *([\w.]+) *(\[.*\])?")
 
@@ -27,10 +29,15 @@ _FUNCTION = re.compile(r"([\w.]+) *: *([\w.]+) *(\[.*\])?")
 @dataclass
 class Folder:
     path: Path
+    build: BuildSystem
     name: str = ""
+    is_named: bool = True
     version: str = ""
     dependencies: dict[str, list[Located]] = field(default_factory=dict)
     """The dependencies of each extra. The unconditional ones have the key ""."""
+    computed_at: Origin | None = None
+    """Where it computes its dependencies, if it does."""
+    extras_computed_at: Origin | None = None
     scripts: dict[str, str] = field(default_factory=dict)
     code: str = ""
     modules: list[str] = field(default_factory=list)
@@ -39,9 +46,6 @@ class Folder:
     """The files that this metadata was read from."""
 
     def package(self, origin: Origin) -> LocalPackage:
-        if self.compiles:
-            cause = f"{self.name} has compiled parts, and a folder's code is only copied"
-            raise InputError(cause, "Build a wheel, and name that.", origin)
         src = self.path / "src"
         is_src_layout = not self.code and src.is_dir() and not (src / "__init__.py").exists()
         code = src if is_src_layout else self.path / self.code
@@ -50,18 +54,38 @@ class Folder:
         functions = {name: _FUNCTION.fullmatch(target.strip()) for name, target in self.scripts.items()}
         scripts = {name: f"{f[1]}:{f[2]}" for name, f in functions.items() if f and _COMMAND.fullmatch(name)}
         version = self.version if re.fullmatch(r"\d[\w.+!]*", self.version) else "0"
-        return LocalPackage(self.name, version, self.path, code, tuple(sorted(set(found))), scripts, origin)
+        # An unpacked sdist has its version in PKG-INFO.
+        is_tagged = self.build.asks_git and version == "0" and not (self.path / "PKG-INFO").is_file()
+        return LocalPackage(
+            name=self.name,
+            version=version,
+            path=self.path,
+            origin=origin,
+            build=replace(self.build, compiles=self.compiles or self.build.compiles),
+            is_named=self.is_named,
+            has_version_from_git=is_tagged,
+            read_from=tuple(Path(os.path.abspath(path)) for path in self.files),
+            computed_at=self.computed_at,
+            requests=(),
+            can_be_copied=not self.compiles,
+            code=code,
+            modules=tuple(sorted(set(found))),
+            scripts=scripts,
+        )
 
 
 def read_folder(
     path: Path, named_at: Origin | None, workspaces: Workspaces, pyproject: Toml | None = None
 ) -> Folder:
-    folder, file = Folder(path), path / "pyproject.toml"
-    if pyproject or file.is_file():
-        _read_pyproject(folder, pyproject or read_toml(file, named_at), workspaces)
+    file = path / "pyproject.toml"
+    toml = pyproject or (read_toml(file, named_at) if file.is_file() else Toml(None, (), file, {}))
+    folder = Folder(path, read_build_system(path, toml))
+    if toml.value is not None:
+        _read_pyproject(folder, toml, workspaces)
     if "" not in folder.dependencies:
         _read_setuptools(folder, named_at)
     folder.dependencies = {canonicalize_name(extra): each for extra, each in folder.dependencies.items()}
+    folder.is_named = bool(folder.name)
     try:
         folder.name = canonicalize_name(folder.name or path.resolve().name, validate=True)
     except ValueError:
@@ -86,8 +110,9 @@ def _read_pyproject(folder: Folder, toml: Toml, workspaces: Workspaces) -> None:
     elif project and "dependencies" not in dynamic:
         folder.dependencies[""] = workspaces.with_sources(project["dependencies"].items(), toml)
     elif project and not any((folder.path / name).is_file() for name in ("setup.py", "setup.cfg")):
-        cause = "its dependencies are dynamic, so only a build could tell them"
-        raise InputError(cause, _STATIC_REMEDY, project["dynamic"].origin)
+        folder.computed_at = project["dynamic"].origin
+    if "optional-dependencies" in dynamic:
+        folder.extras_computed_at = project["dynamic"].origin
     for extra, listed in project["optional-dependencies"].table().items():
         folder.dependencies[extra] = workspaces.with_sources(listed.items(), toml)
     for extra, setting in in_files["optional-dependencies"].table().items():
@@ -128,6 +153,9 @@ def _read_setuptools(folder: Folder, named_at: Origin | None) -> None:
             continue
         folder.files.append(path)
         options, origin = read(path, read_text(path, named_at)), Origin(path)
+        computed = options.get(_COMPUTED, {})
+        folder.computed_at = computed.get("install_requires") or computed.get(None)
+        folder.extras_computed_at = computed.get("extras_require") or folder.extras_computed_at
         folder.name = folder.name or str(options.get("name", ""))
         folder.version = folder.version or str(options.get("version", ""))
         folder.compiles |= "ext_modules" in options
@@ -172,7 +200,7 @@ def _setup_py(path: Path, text: str) -> dict[str, Any]:
         nodes = list(ast.walk(ast.parse(text)))
     except (SyntaxError, RecursionError, MemoryError) as error:
         origin = Origin(path, getattr(error, "lineno", None))
-        raise InputError("this is not valid Python", _STATIC_REMEDY, origin) from None
+        raise InputError("this is not valid Python", "Correct it.", origin) from None
     uses = [node.id for node in nodes if isinstance(node, ast.Name)]
     assigned = {ast.unparse(node.targets[0]): node.value for node in nodes if isinstance(node, ast.Assign)}
     calls = [n for n in nodes if isinstance(n, ast.Call) and ast.unparse(n.func).split(".")[-1] == "setup"]
@@ -184,9 +212,7 @@ def _setup_py(path: Path, text: str) -> dict[str, Any]:
         try:
             options[keyword.arg or ""] = ast.literal_eval(value)
         except (ValueError, TypeError):
-            if keyword.arg in (None, "install_requires"):
-                cause = "setup.py computes its dependencies, and imagebuild does not run it"
-                raise InputError(cause, _STATIC_REMEDY, Origin(path, keyword.lineno)) from None
+            options.setdefault(_COMPUTED, {})[keyword.arg] = Origin(path, keyword.lineno)
             if keyword.arg == "ext_modules":
                 options["ext_modules"] = None
     return options

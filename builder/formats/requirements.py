@@ -108,6 +108,12 @@ class PipReader:
                 self._expand(self._folders[name_of(entry)], asked.extras, str(asked.marker or ""), entry)
         with_url = {name_of(entry) for entry in pip if entry not in self.inherited and "@" in entry.text}
         pip[:] = [e for e in pip if not (e in self.inherited and "@" in e.text and name_of(e) in with_url)]
+        for index, package in enumerate(self.request.folders):
+            requests = sorted(
+                (extra, marker) for name, extra, marker in self._expanded if name == package.name
+            )
+            computed_at = self._folders[package.name].computed_at
+            self.request.folders[index] = replace(package, requests=tuple(requests), computed_at=computed_at)
 
     def _add_line(self, line: Located, parts: Line, constraints: bool) -> None:
         editable = next((value for name, value in parts.options if name == "--editable"), "")
@@ -186,6 +192,8 @@ class PipReader:
             raise LimitError(cause, "Name the inner ones in the spec.", entry.origin)
         for extra in ["", *sorted(map(canonicalize_name, extras))]:
             if extra not in folder.dependencies:
+                folder.computed_at = folder.computed_at or folder.extras_computed_at
+            if extra not in folder.dependencies and not folder.computed_at:
                 remedy = nearest(extra, folder.dependencies.keys() - {""})
                 raise InputError(f"{folder.name} has no extra {extra}", remedy, entry.origin)
             if {(folder.name, extra, ""), (folder.name, extra, marker)} & self._expanded:
@@ -193,7 +201,7 @@ class PipReader:
             self._expanded.add((folder.name, extra, marker))
             self._depth += 1
             try:
-                for dependency in folder.dependencies[extra]:
+                for dependency in folder.dependencies.get(extra, ()):
                     self.check_count(dependency.origin)
                     self._add(_with_marker(marker, dependency))
             finally:

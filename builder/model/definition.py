@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from packaging.markers import Marker
+
 from builder.errors import Origin
 from builder.model.platform import Platform
 from builder.model.spec import Spec
@@ -29,20 +31,58 @@ class Located:
 
 
 @dataclass(frozen=True)
+class BuildSystem:
+    """How a project's wheel is built, as far as its files say."""
+
+    backend: str
+    backend_path: tuple[str, ...]
+    requires: tuple[Located, ...]
+    tools: frozenset[str]
+    """The names of the packages in `requires`."""
+    compiles: bool
+    """Whether its settings call for a compiler. Its source files may call for one too."""
+    asks_git: bool
+    """Whether one of its tools can take the version from git."""
+
+
+@dataclass(frozen=True)
 class LocalPackage:
     """A folder that is named as a requirement. Its dependencies are locked, and its code is not."""
 
     name: str
     version: str
+    """It is "0" unless the package's files state it."""
     path: Path
-    """The folder with the pyproject.toml or setup.cfg."""
+    """The folder with the pyproject.toml, setup.cfg or setup.py."""
+    origin: Origin
+    build: BuildSystem
+    is_named: bool
+    """Whether its files state its name. If not, `name` is the folder's."""
+    has_version_from_git: bool
+    read_from: tuple[Path, ...]
+    """The files that its metadata was read from."""
+    computed_at: Origin | None
+    """Where it computes dependencies that only its wheel can tell, if it does."""
+    requests: tuple[tuple[str, str], ...]
+    """Each extra that is asked for, or "" for the package itself, with the marker that it is asked under."""
+
+    # The rest is a guess at what its wheel holds, for locks that have no build requirements for it.
+    can_be_copied: bool
     code: Path
     """The folder that Python imports from: `path`, or one below it such as `src`."""
     modules: tuple[str, ...]
     """The packages and .py files in `code` that belong to it."""
     scripts: Mapping[str, str]
     """Each command's name, and its `module:function`."""
-    origin: Origin
+
+    def applies(self, markers: Mapping[str, str]) -> bool:
+        return "" in self._asked(markers)
+
+    def extras(self, markers: Mapping[str, str]) -> tuple[str, ...]:
+        return tuple(sorted(self._asked(markers) - {""}))
+
+    def _asked(self, markers: Mapping[str, str]) -> set[str]:
+        return {extra for extra, marker in self.requests if not marker or Marker(marker).evaluate(markers)}
 
 
 @dataclass

@@ -8,7 +8,8 @@ from datetime import date
 from enum import StrEnum
 from typing import Annotated, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field
+from packaging.requirements import Requirement
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from builder.model.layout import CONDA_PREFIX, MAIN, prefix_of
 from builder.model.platform import Platform
@@ -21,6 +22,12 @@ _WORD = r"[A-Za-z0-9_][A-Za-z0-9_.+~:!%=-]*"
 Word = Annotated[str, Field(pattern=rf"^{_WORD}$")]
 RelativePath = Annotated[str, Field(pattern=rf"^{_WORD}(/{_WORD})*$")]
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+
+
+def _requirement(text: str) -> str:
+    if Requirement(text).url:
+        raise ValueError("a lock names no address")
+    return text
 
 
 class Record(BaseModel):
@@ -73,17 +80,35 @@ class PipPackage(LockedFile):
         return not self.file.endswith(".whl")
 
 
+class LockedFolder(Record):
+    """What it takes to build a local package's wheel. Its code is not locked."""
+
+    name: Word
+    version: Word | None = None
+    """For a package that takes its version from git, the version of its tag."""
+    compiles: bool = False
+    """Whether it needs Debian's `build` group."""
+    requires: tuple[Annotated[str, AfterValidator(_requirement)], ...] = ()
+    """For a package that computes its dependencies, those that its wheel had."""
+    build_requires: tuple[PipPackage, ...] = ()
+
+
 class LockedEnv(Record):
     conda: tuple[CondaPackage, ...]
     pip: tuple[PipPackage, ...]
+    local: tuple[LockedFolder, ...] = ()
 
     def versions(self) -> dict[str, str]:
-        """Every Python distribution in the env, whichever installer owns it."""
+        """Every Python distribution in the env but the local ones, whichever installer owns it."""
         owned = {name: version for package in self.conda for name, version in package.versions().items()}
         return owned | {package.name: package.version for package in self.pip}
 
     def files(self) -> list[LockedFile]:
-        return [*self.conda, *self.pip, *(tool for package in self.pip for tool in package.build_requires)]
+        return [*self.conda, *self.pip, *(tool for each in self.sources() for tool in each.build_requires)]
+
+    def sources(self) -> list[PipPackage | LockedFolder]:
+        """The packages that are built from source."""
+        return [*(package for package in self.pip if package.is_sdist), *self.local]
 
 
 class LockedRay(Record):
@@ -173,6 +198,11 @@ class Lock(Record):
         return {CONDA_PREFIX: self.conda} | envs
 
     @property
+    def builds_local_packages(self) -> bool:
+        """False for an older lock, whose local packages are copied, and for a lock that has none."""
+        return any(name.endswith(".local") for name in self.inputs)
+
+    @property
     def checksum(self) -> str:
         return hashlib.sha256(self.to_json().encode()).hexdigest()
 
@@ -194,7 +224,7 @@ class Lock(Record):
         }
         for name, env in self.all_envs.items():
             parts |= {Part(PartKind.CONDA, name): env.conda, Part(PartKind.PIP, name): env.pip}
-            parts |= {Part(PartKind.SDIST_BUILD, name, pin.name): pin.build_requires for pin in env.pip}
+            parts |= {Part(PartKind.SDIST_BUILD, name, pin.name): pin.build_requires for pin in env.sources()}
         return {PinKey(part, pin.name): pin for part, pins in parts.items() for pin in pins}
 
     def to_json(self) -> str:

@@ -2,11 +2,12 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from builder.model.definition import LocalPackage
 from builder.model.lock import LockedBase, LockedFile
 from builder.model.oci import canonical_json
 from builder.model.platform import Platform
@@ -115,6 +116,24 @@ class Sdist(Step):
     """Builds a wheel from an sdist. It produces no layer."""
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LocalWheel(Sdist):
+    """Builds a wheel from a local package's folder."""
+
+    env: str
+    package: LocalPackage
+    extras: tuple[str, ...]
+    sha256: str | None = None
+    """The wheel's hash, once it is built."""
+
+    def facts(self) -> Mapping[str, object]:
+        return {"the wheel": self.sha256}
+
+    def built(self, sha256: str) -> "LocalWheel":
+        """The step with the wheel as its only input."""
+        return replace(self, files={}, command=(), below=(), sha256=sha256)
+
+
 @dataclass(frozen=True)
 class Wheel:
     source: LockedFile | Sdist
@@ -191,6 +210,23 @@ class Plan:
         for step in found:
             found += [below for below in step.below if below not in found]
         return found
+
+    @property
+    def local_wheels(self) -> list[LocalWheel]:
+        return [step for step in self.all_steps if isinstance(step, LocalWheel)]
+
+    def with_steps(self, wheels: Mapping[LocalWheel, LocalWheel]) -> "Plan":
+        """The plan with these steps replaced, also in the steps that are built from them."""
+        new: dict[Step, Step] = dict(wheels.items())
+        for step in self.steps:
+            if any(below in new for below in step.below):
+                changed = replace(step, below=tuple(new.get(below, below) for below in step.below))
+                if isinstance(changed, Wheels):
+                    pairs = [(w.source, w.prefixes) for w in changed.wheels]
+                    built = [Wheel(wheels[s] if isinstance(s, LocalWheel) else s, at) for s, at in pairs]
+                    changed = replace(changed, wheels=tuple(built))
+                new[step] = changed
+        return replace(self, layers={name: new.get(step, step) for name, step in self.layers.items()})
 
     @cached_property
     def key(self) -> str:

@@ -10,17 +10,18 @@ from packaging.utils import canonicalize_name
 
 from builder.adapters.sources.direct import local_sha256
 from builder.errors import Origin, RefusedError
-from builder.model.definition import Definition, Located
+from builder.model.definition import Definition, LocalPackage, Located
 from builder.model.dependency import Dependency, allowed_hashes
 from builder.model.layout import MAIN
 from builder.model.lock import Lock
 from builder.model.platform import Platform
 from builder.model.sources import Direct, conda_sources, pip_sources
 from builder.model.spec import version_range
+from builder.progress import log
 
 
 def input_name(env: str, kind: str) -> str:
-    """The name of an env's "conda" or "pip" part."""
+    """The name of an env's "conda", "pip" or "local" part."""
     return f"packages.{kind}" if env == MAIN else f"envs.{env}.{kind}"
 
 
@@ -50,12 +51,19 @@ def checksums(definition: Definition) -> dict[str, str]:
         parts[input_name(name, "pip")] = [
             sorted(set(map(_requirement, lines))) for lines in (env.pip, env.constraints)
         ]
+        if env.folders:
+            parts[input_name(name, "local")] = sorted(map(_local_package, env.folders))
     return {part: hashlib.sha256(json.dumps(parts[part]).encode()).hexdigest() for part in sorted(parts)}
 
 
 def stale_parts(definition: Definition, lock: Lock) -> list[str]:
     """Return the parts whose inputs were changed, added or removed since the lock was made."""
     changed = {part for part, _ in checksums(definition).items() ^ lock.inputs.items()}
+    # A lock from before local packages were built as wheels stays current, and they are copied as then.
+    if not lock.builds_local_packages and all(
+        p.can_be_copied and not p.computed_at for p in _folders(definition)
+    ):
+        changed -= {input_name(name, "local") for name in definition.envs}
     # `--hash` options matter only when they rule out a locked file.
     for name, env in definition.envs.items():
         locked = {pin.name: pin.sha256 for pin in lock.all_envs[name].pip} if name in lock.all_envs else {}
@@ -73,7 +81,27 @@ def require_current(definition: Definition, platform: Platform, lock: Lock | Non
         raise RefusedError(f"there is no lock for {platform}", remedy, Origin(definition.path))
     if stale := stale_parts(definition, lock):
         raise RefusedError(f"the lock is stale: the spec changed ({', '.join(stale)})", remedy, Origin(path))
+    if (folders := _folders(definition)) and not lock.builds_local_packages:
+        log.warning(
+            "%s: this lock has no build requirements for %s, so modules are copied by guesswork, and entry "
+            "points or other files may be lost. To build wheels, renew it: run imagebuild lock %s",
+            *(Origin(path), ", ".join(sorted({package.name for package in folders})), definition.name),
+        )
     return lock
+
+
+def _folders(definition: Definition) -> list[LocalPackage]:
+    return [package for env in definition.envs.values() for package in env.folders]
+
+
+def _local_package(package: LocalPackage) -> str:
+    """What decides how it is built. Its code and its version do not."""
+    build = package.build
+    requires = sorted({"".join(line.text.lower().split()) for line in build.requires})
+    # The static dependencies of its extras are in the env's pip part.
+    requests = [each for each in package.requests if package.computed_at or not each[0]]
+    flags = [build.compiles, package.has_version_from_git, bool(package.computed_at)]
+    return json.dumps([package.name, requires, requests, flags])
 
 
 def _requirement(line: Located) -> str:

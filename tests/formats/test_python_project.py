@@ -70,16 +70,49 @@ def test_every_static_way_to_declare_dependencies_is_read(load, files):
 
 
 @pytest.mark.parametrize(
-    ("name", "text", "message"),
+    ("name", "text", "place"),
     [
-        ("setup.py", "\nsetup(install_requires=open('r').readlines())", "setup.py:2: setup.py computes"),
-        ("setup.py", "a = []\na += ['six']\nsetup(install_requires=a)", "setup.py computes"),
-        ("setup.py", "setup(ext_modules=[Extension('a')])", "compiled parts"),
-        ("pyproject.toml", '[project]\nname = "a"\ndynamic = ["dependencies"]', "toml:3: its dependencies"),
-        ("pyproject.toml", '[project]\nname = "a"\ndependencies = "six"', "toml:3: .* must be a list"),
-        ("pyproject.toml", '[project]\nname = "a"', "spec.toml:5: a has no extra gpu"),
+        ("setup.py", "\nsetup(install_requires=open('r').readlines())", "app/setup.py:2"),
+        ("setup.py", "a = []\na += ['six']\nsetup(install_requires=a)", "app/setup.py:3"),
+        ("setup.py", "setup(**settings())", "app/setup.py:1"),
+        ("setup.py", "setup(extras_require=extras())", "app/setup.py:1"),
+        ("pyproject.toml", '[project]\nname = "a"\ndynamic = ["dependencies"]', "app/pyproject.toml:3"),
     ],
 )
-def test_a_folder_that_cannot_be_read_without_running_it_is_refused(load, name, text, message):
+def test_computed_dependencies_are_left_to_the_wheel(load, name, text, place):
+    env = load(SPEC, **{f"app/{name}": text}).envs["main"]
+    assert (env.pip, str(env.folders[0].computed_at), env.folders[0].extras({})) == ([], place, ("gpu",))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('[project]\nname = "a"\ndependencies = "six"', "toml:3: .* must be a list"),
+        ('[build-system]\nrequires = "flit"', "toml:2: .* must be a list"),
+        ('[project]\nname = "a"', "spec.toml:5: a has no extra gpu"),
+    ],
+)
+def test_a_mistake_in_a_folder_is_refused_with_its_line(load, text, message):
     with pytest.raises(InputError, match=message):
-        load(SPEC, **{f"app/{name}": text})
+        load(SPEC, **{"app/pyproject.toml": text})
+
+
+@pytest.mark.parametrize(
+    ("more", "setup_py", "requires"),
+    [
+        ("", "", ["setuptools", "wheel"]),
+        ("", "setup(setup_requires=['pbr'])", ["setuptools", "wheel", "pbr"]),
+        ('[build-system]\nrequires = []\nbuild-backend = "own"', "", []),
+        ('[build-system]\nrequires = ["m"]\nbuild-backend = "mesonpy"', "", ["m", "ninja", "patchelf"]),
+        (
+            '[build-system]\nrequires = ["hatchling"]\nbuild-backend = "hatchling.build"\n'
+            '[tool.hatch.build.targets.wheel.hooks]\na.dependencies = ["on"]\n'
+            'b = { dependencies = ["off"], enable-by-default = false }',
+            "",
+            ["hatchling", "on"],
+        ),
+    ],
+)
+def test_build_requirements_include_what_the_backend_will_ask_for(load, more, setup_py, requires):
+    env = load(SPEC, **{"app/pyproject.toml": PROJECT + more, "app/setup.py": setup_py}).envs["main"]
+    assert texts(env.folders[0].build.requires) == requires

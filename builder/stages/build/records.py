@@ -33,8 +33,12 @@ def cached_blob(cache: Cache, key: str) -> Path | None:
 
 def remember_blob(cache: Cache, key: str, finished: Path) -> Path:
     path = cache.blobs.adopt(finished)
-    cache.write_record("blobs", key, path.name)
+    name_blob(cache, key, path)
     return path
+
+
+def name_blob(cache: Cache, key: str, blob: Path) -> None:
+    cache.write_record("blobs", key, blob.name)
 
 
 @dataclass(frozen=True)

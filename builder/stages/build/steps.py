@@ -11,8 +11,6 @@ from zipfile import ZipFile
 from builder.adapters.archive import Content, Entry, arranged
 from builder.adapters.cache import Cache
 from builder.adapters.engine import Engine
-from builder.adapters.process import Finished
-from builder.errors import ImagebuildError, RefusedError, SurroundingsError
 from builder.model import layering
 from builder.model.building import BuildOptions
 from builder.model.layout import CONDA_PREFIX, MAIN_PREFIX
@@ -24,6 +22,7 @@ from builder.model.plan import (
     BaseImage,
     Bootstrap,
     Conda,
+    LocalWheel,
     Plan,
     Script,
     Sdist,
@@ -40,31 +39,70 @@ from builder.stages.build.base_layers import base_layers
 from builder.stages.build.bytecode_image import compiler_entries, loaded_by_python
 from builder.stages.build.conda_layers import split_by_package
 from builder.stages.build.container import BuildContainer
+from builder.stages.build.failures import failure
 from builder.stages.build.load import assemble
 from builder.stages.build.runner import Runner
 from builder.stages.build.seal import Sealer
 from builder.stages.build.wheel_layers import compile_wheels, reading, wheel_entries
 from builder.stages.plan.entries import bootstrap_entries, input_entries
 
+_WHEELS_AT_ONCE = 4
+
 
 def build_steps(
     plan: Plan, ready: Mapping[Step, list[Layer]], engine: Engine, cache: Cache, options: BuildOptions
 ) -> list[Layer]:
     """The image's layers, building the steps that are not `ready`."""
+    # Each step gets a thread, since most of them only wait for others.
+    with _building(plan, ready, engine, cache, options, len(plan.steps) + 1) as (build, pool):
+        futures: list[Future[Any]] = [pool.submit(build.layers, step) for step in plan.steps]
+        if options.load and build.conda not in ready:
+            # The engine unpacks on one core, so send it the lowest layers while the rest are sealed.
+            futures.append(pool.submit(build.lowest_image))
+        _wait_for(futures)
+        return build.stack(plan.steps)
+
+
+def build_local_wheels(
+    plan: Plan,
+    steps: list[LocalWheel],
+    ready: Mapping[Step, list[Layer]],
+    engine: Engine,
+    cache: Cache,
+    options: BuildOptions,
+) -> dict[LocalWheel, Path]:
+    """Build only these wheels, and the steps that they run on."""
+    with _building(plan, ready, engine, cache, options, _WHEELS_AT_ONCE) as (build, pool):
+        lower = [
+            pool.submit(build.layers, below) for below in dict.fromkeys(b for s in steps for b in s.below)
+        ]
+        wheels = {step: pool.submit(build.wheel_from, step) for step in steps}
+        _wait_for([*lower, *wheels.values()])
+        return {step: future.result() for step, future in wheels.items()}
+
+
+def _wait_for(futures: list[Future[Any]]) -> None:
+    for future in wait(futures, return_when=FIRST_EXCEPTION).done:
+        future.result()
+
+
+@contextmanager
+def _building(
+    plan: Plan,
+    ready: Mapping[Step, list[Layer]],
+    engine: Engine,
+    cache: Cache,
+    options: BuildOptions,
+    threads: int,
+) -> Iterator[tuple["_Build", ThreadPoolExecutor]]:
     with cache.scratch() as scratch:
         runner = Runner(engine, cache.blobs, plan.platform, scratch)
         build = _Build(plan, ready, runner, cache, scratch, options)
-        # Each step gets a thread, since most of them only wait for others.
-        with ThreadPoolExecutor(len(plan.steps) + 1) as pool:
+        with ThreadPoolExecutor(threads) as pool:
             try:
-                futures: list[Future[Any]] = [pool.submit(build.layers, step) for step in plan.steps]
-                if options.load and build.conda not in ready:
-                    # The engine unpacks on one core, so send it the lowest layers while the rest are sealed.
-                    futures.append(pool.submit(build.lowest_image))
-                for future in wait(futures, return_when=FIRST_EXCEPTION).done:
-                    future.result()
-                return build.stack(plan.steps)
+                yield build, pool
             finally:
+                pool.shutdown(wait=False, cancel_futures=True)
                 build.sealer.stop()
                 runner.stop()
 
@@ -196,14 +234,17 @@ class _Build:
         return self.runner.keep(conda.key, [*self.stack(conda.below), layer])
 
     def _wheel_file(self, wheel: Wheel) -> Path:
-        if isinstance(source := wheel.source, Sdist):
-            return self._once(source, lambda: self._sdist(source))
+        if isinstance(source := wheel.source, LocalWheel) and source.sha256:
+            return self.cache.blobs.path(source.sha256)
+        if isinstance(source, Sdist):
+            return self._once(source, lambda: self.wheel_from(source))
         return self.cache.files.path(source.sha256)
 
-    def _sdist(self, step: Sdist) -> Path:
+    def wheel_from(self, step: Sdist) -> Path:
         if self.options.use_cache and (cached := records.cached_blob(self.cache, step.key)):
             return cached
-        with self._container(step) as container, track(f"Build a wheel from {step.command[-1]}"):
+        source = step.package.name if isinstance(step, LocalWheel) else step.command[-1]
+        with self._container(step) as container, track(f"Build a wheel from {source}"):
             self._run(container, step)
             built = [
                 entry.content for entry in container.take(f"{WORK[1:]}/built") if entry.path.endswith(".whl")
@@ -221,10 +262,14 @@ class _Build:
         done = container.run(step.command, workdir)
         log.debug("%s", done.stdout.rstrip())
         if done.code:
-            raise _failure(step, done)
+            raise failure(step, done)
 
     def _container(self, step: Step, *volumes: str) -> AbstractContextManager[BuildContainer]:
-        return self.runner.open(self.runner.image_of(self.stack(step.below)), *volumes)
+        layers = self.stack(step.below)
+        if isinstance(step, LocalWheel):
+            # Every edit of the package needs this image again.
+            return self.runner.open(self.runner.keep(assemble(self.plan.platform, layers, {}).id, layers))
+        return self.runner.open(self.runner.image_of(layers), *volumes)
 
 
 @contextmanager
@@ -234,16 +279,3 @@ def _tracked_if_long(title: str, size: int) -> Iterator[Callable[[int], None] | 
         return
     with track(title, size) as progress:
         yield progress.advance
-
-
-def _failure(step: Step, done: Finished) -> ImagebuildError:
-    output = f"exited with {done.code}" + (f":\n{done.tail(20)}" if done.tail() else "")
-    if "No space left on device" in done.stdout:
-        return SurroundingsError(f"the engine's disk is full: {step.name} {output}", "Free some disk space.")
-    if isinstance(step, Script) and step.written_at:
-        remedy = "Correct the command. It runs as root, under bash -euo pipefail, with no network."
-        return RefusedError(f"{step.written_at}: this [[run]] command {output}", remedy)
-    if isinstance(step, Sdist):
-        remedy = "Add the headers it needs to `apt`, take it from `conda`, or choose a version with a wheel."
-        return RefusedError(f"the build of {step.command[-1]} {output}", remedy)
-    return RefusedError(f"the step {step.name} {output}", "Run again with -v for its whole output.")

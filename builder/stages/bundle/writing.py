@@ -16,7 +16,8 @@ from builder.progress import log, track
 from builder.project import Project
 from builder.stages.bundle import format
 from builder.stages.bundle.format import BundledImage, BundleReport, Manifest, Member, stays_inside
-from builder.stages.plan.local_packages import code_files
+from builder.stages.plan.copied_packages import code_files
+from builder.stages.plan.local_sources import source_files
 from builder.stages.plan.user_files import read_copies
 
 
@@ -97,7 +98,9 @@ def _needed(project: Project, target: Target) -> Iterator[tuple[Path, str]]:
     paths += filter(Path.is_file, [project.root / ".dockerignore"])
     for env in definition.envs.values():
         paths += env.files
-        paths += [path for package in env.folders for path in code_files(package, target)]
+        for package in env.folders:
+            is_built = target.lock.builds_local_packages
+            paths += source_files(package, target).values() if is_built else code_files(package, target)
     for index, relative in enumerate(spec.runtime.ca_certificates):
         paths.append(definition.locate(relative, "runtime", "ca-certificates", index))
     sources = [definition.locate(copy.from_, "copy", index, "from") for index, copy in enumerate(spec.copy_)]

@@ -1,9 +1,10 @@
 """Solves every part of an image whose inputs changed, and keeps the pins of the others."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+from builder.errors import InputError
 from builder.model.cuda import TORCH_FAMILY
 from builder.model.definition import Located
 from builder.model.dependency import Dependency
@@ -17,6 +18,8 @@ from builder.stages.lock.conda.solver import CondaSolver, exact_spec, python_of
 from builder.stages.lock.conda.tools import newest_micromamba
 from builder.stages.lock.env_solver import NOTHING, EnvProblem, EnvSolver
 from builder.stages.lock.job import LockJob
+from builder.stages.lock.pip.dynamic import Computed, computed_in
+from builder.stages.lock.pip.local import lock_folder
 from builder.stages.lock.pip.torch import TorchBuild, choose_build, implied_build, torch_dependency
 from builder.stages.lock.ray import SUPPORTED, is_hit, likely_ray, ray_dependency, ray_extras, rows_for
 from builder.stages.lock.system.base import lock_base
@@ -34,6 +37,7 @@ class ImageSolver:
     def __init__(self, job: LockJob, old: Lock | None) -> None:
         self._old, self._definition = old, job.definition
         self._stale = set(stale_parts(job.definition, old) if old else checksums(job.definition))
+        self._computed = computed_in(old)
         self._job = job = replace(job, base=self._base(job))
         if old and job.base != old.base:
             self._stale.add("debian")
@@ -44,8 +48,13 @@ class ImageSolver:
         self._conda = CondaSolver(job)
         self.envs = EnvSolver(job, self._conda)
 
-    def solve(self) -> Lock:
+    def solve(self, computed: Computed | None = None) -> Lock:
+        """`computed` is by default what the old lock has."""
         job, old = self._job, self._old
+        if computed is not None:
+            changed = computed.items() ^ self._computed.items()
+            self._stale |= {input_name(env, "pip") for (env, _), _ in changed}
+            self._computed = computed
         with ThreadPoolExecutor() as pool:
             # The envs only decide whether Debian's part has compilers, so guess that and start apt now.
             old_envs = old.all_envs.values() if old else []
@@ -54,10 +63,11 @@ class ImageSolver:
             problem = self._main_problem()
             conda = self.envs.solve_conda(problem)
             program = pool.submit(self._program, conda)
-            main = self._main(problem, conda)
+            main = self._with_local(MAIN, self._main(problem, conda))
             if python_of(main.conda) != python_of(conda):
                 program = pool.submit(self._program, main.conda)
-            baked = {name: self._baked(name, main) for name in self._definition.envs if name != MAIN}
+            names = [name for name in self._definition.envs if name != MAIN]
+            baked = {name: self._with_local(name, self._baked(name, main)) for name in names}
             if (tools := _tools_for([main, *baked.values()])) != guess:
                 debian.result()
                 debian = pool.submit(self._debian, *tools)
@@ -103,7 +113,32 @@ class ImageSolver:
         old = self._old.all_envs.get(name, NOTHING) if self._old else NOTHING
         current = not self._stale & {*_FOR_CONDA, input_name(name, "conda")}
         conda, pip, limits = map(_dependencies, (request.conda, request.pip, request.constraints))
+        for package in request.folders:
+            if origin := package.computed_at:
+                pip += [Dependency(text, origin) for text in self._computed.get((name, package.name), ())]
         return EnvProblem(conda, pip, limits, old, current)
+
+    def _with_local(self, name: str, env: LockedEnv) -> LockedEnv:
+        """Add what builds the env's local packages. Each takes the place of a release of its name."""
+        job, problem, python = self._job, self._problem(name), python_of(env.conda).version
+        old = {folder.name: folder for folder in problem.old.local}
+        inputs = {"python", "as-of", "glibc", "sources.pip", input_name(name, "local")}
+        limits, local = self.envs.applicable(problem.limits, python), {}
+        for package in self._definition.envs[name].folders:
+            if not package.applies(job.platform.markers(python)):
+                continue
+            if package.name == "ray" or any(package.name in pin.versions() for pin in env.conda):
+                owner = "[ray]" if package.name == "ray" else "conda"
+                cause = f"a local package cannot take the place of {package.name}, which {owner} installs"
+                raise InputError(cause, "Remove one of the two.", package.origin)
+            is_current = not self._stale & inputs
+            folder = lock_folder(
+                job, self.envs.pip(python), package, limits, old.get(package.name), is_current=is_current
+            )
+            requires = self._computed.get((name, package.name), ()) if package.computed_at else ()
+            local[package.name] = folder.model_copy(update={"requires": requires})
+        pip = tuple(pin for pin in env.pip if pin.name not in local)
+        return LockedEnv(conda=env.conda, pip=pip, local=tuple(local[key] for key in sorted(local)))
 
     def _main(self, problem: EnvProblem, conda: tuple[CondaPackage, ...]) -> LockedEnv:
         job, python = self._job, python_of(conda).version
@@ -119,15 +154,18 @@ class ImageSolver:
             releases = self.envs.pip(python).releases
             ray = nightly.version if nightly else likely_ray(job, releases, on_ray, kept)
             problem = replace(problem, torch=self._torch(problem, python))
+            seen: set[str] = set()
             while True:
-                problem = replace(problem, rows=rows_for(self._definition, ray, python))
+                problem = replace(problem, rows=rows_for(self._definition, ray, python, seen))
                 env = self.envs.solve(problem, conda)
-                ray = env.versions()["ray"]
-                if rows_for(self._definition, ray, python) == problem.rows:
+                expected, ray = ray, env.versions()["ray"]
+                seen |= env.versions().keys()
+                if rows_for(self._definition, ray, python, seen) == problem.rows:
                     break
-                # Other requirements forced another Ray, which has its own incompatibilities.
-                forced = Dependency(f"ray=={ray}", "the newest that fits")
-                problem = replace(problem, limits=[*problem.limits, forced])
+                # The packages amount to another extra, or they forced another Ray. Each has its own rows.
+                if ray != expected:
+                    forced = Dependency(f"ray=={ray}", "the newest that fits")
+                    problem = replace(problem, limits=[*problem.limits, forced])
         self.envs.report_surprises(MAIN, problem, env)
         return env
 
@@ -149,6 +187,9 @@ class ImageSolver:
         )
         with track(f"Solve the env {name}"):
             env = self.envs.solve(problem)
+            if (rows := rows_for(definition, ray, python.version, env.versions())) != problem.rows:
+                problem = replace(problem, rows=rows)
+                env = self.envs.solve(problem)
         self.envs.report_surprises(name, problem, env)
         ours, theirs = env.versions(), main.versions()
         asked = {dependency.name for dependency in [*own.conda, *own.pip, *own.limits]}
@@ -178,11 +219,12 @@ class ImageSolver:
 
     def _is_current(self, name: str) -> bool:
         """Whether this env's old pins can be kept without solving it again."""
-        old, inputs = self._old, {*_FOR_CONDA, *_FOR_PIP, input_name(name, "conda"), input_name(name, "pip")}
-        if not old or self._stale & inputs:
+        old, own = self._old, {input_name(name, kind) for kind in ("conda", "pip", "local")}
+        if not old or self._stale & {*_FOR_CONDA, *_FOR_PIP, *own}:
             return False
-        env, rows = old.all_envs[name], rows_for(self._definition, old.ray.version, old.python)
+        env = old.all_envs[name]
         versions = env.versions()
+        rows = rows_for(self._definition, old.ray.version, old.python, versions)
         upgraded = any(map(self._job.upgrades, versions))
         return self._keeps(env.files()) and not upgraded and not any(is_hit(row, versions) for row in rows)
 
@@ -221,7 +263,7 @@ def _dependencies(located: Iterable[Located]) -> list[Dependency]:
     return sorted(dependencies, key=lambda d: (d.name, d.text))
 
 
-def _tools_for(envs: Iterable[LockedEnv], triton: bool = False) -> tuple[bool, bool]:
+def _tools_for(envs: Collection[LockedEnv], triton: bool = False) -> tuple[bool, bool]:
     """Whether the build needs compilers, and whether the image does."""
-    pins = [pin for env in envs for pin in env.pip]
-    return any(pin.compiles for pin in pins), triton or any(pin.name.endswith("triton") for pin in pins)
+    compiles = any(each.compiles for env in envs for each in env.sources())
+    return compiles, triton or any(pin.name.endswith("triton") for env in envs for pin in env.pip)

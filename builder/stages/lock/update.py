@@ -22,11 +22,16 @@ from builder.project.staleness import require_current, stale_parts
 from builder.stages.lock.holds import holds_path, respect_holds
 from builder.stages.lock.image_solver import ImageSolver
 from builder.stages.lock.job import LockJob
+from builder.stages.lock.pip.dynamic import WheelReader, solve_with_wheels
 from builder.stages.lock.pip.export import agrees, requirements_name, requirements_text
 
 
 def lock_image(
-    project: Project, definition: Definition, platform: Platform, options: LockOptions
+    project: Project,
+    definition: Definition,
+    platform: Platform,
+    options: LockOptions,
+    read_wheels: WheelReader | None = None,
 ) -> LockReport:
     path = project.lock_path(definition.name, platform)
     old = project.read_lock(definition.name, platform)
@@ -47,7 +52,7 @@ def lock_image(
             project, definition, platform, options, as_of, frozenset(f.sha256 for f in gone), scratch
         )
         solver = ImageSolver(job, old)
-        lock = solver.solve()
+        lock = solve_with_wheels(job, old, solver.solve, read_wheels)
         lock, holds = respect_holds(job, old, lock) if old else (lock, [])
         written = write_lock(job, solver, lock, old, holds)
     return _report(definition.name, lock, old, path, gone, written)
@@ -81,6 +86,7 @@ def _require_exports(definition: Definition, lock: Lock, path: Path) -> None:
 
 def _warn_of_unknown(names: Sequence[str], lock: Lock, definition: Definition) -> None:
     known = {file.name for file in lock.files()}.union(*(env.versions() for env in lock.all_envs.values()))
+    known |= {package.name for env in definition.envs.values() for package in env.folders}
     for name in names:
         if canonicalize_name(name) not in map(canonicalize_name, known):
             hint = nearest(name, known)

@@ -1,66 +1,80 @@
-"""Local folders that are named as requirements. Their modules are copied in; no build backend runs."""
+"""The inputs of the step that builds a local package's wheel."""
 
-import csv
-import io
 import json
-import os
 import posixpath
 import stat
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
-from builder.errors import InputError
+from builder.adapters.checkout import tagged_version
+from builder.errors import InputError, shown
 from builder.model.definition import LocalPackage
-from builder.model.layout import prefix_of, site_packages
-from builder.model.plan import Executable
+from builder.model.lock import LockedFolder
+from builder.model.plan import Executable, Input
 from builder.model.target import Target
-from builder.stages.plan.scripts.wheels import BadWheel, launcher
-from builder.stages.plan.user_files import unignored
+from builder.model.wording import human_size
+from builder.progress import log
+from builder.stages.plan.local_sources import source_files, tracked
+
+MAX_SOURCE_BYTES = 1_000_000_000
+# Each of these gives a backend the version that it would otherwise ask git for.
+_VERSION_VARIABLES = (
+    *("SETUPTOOLS_SCM_PRETEND_VERSION", "PDM_BUILD_SCM_VERSION", "PBR_VERSION"),
+    *("POETRY_DYNAMIC_VERSIONING_BYPASS", "UV_DYNAMIC_VERSIONING_BYPASS"),
+)
 
 
-def local_package_files(target: Target) -> dict[str, bytes]:
-    """The installed files of every local package, keyed by path relative to the root."""
-    files: dict[str, bytes] = {}
-    for name, env in target.definition.envs.items():
-        prefix = prefix_of(name)
-        site = f"{prefix[1:]}/{site_packages(target.lock.python)}"
-        for package in env.folders:
-            installed = _installed(package, target, prefix)
-            files |= {posixpath.normpath(f"{site}/{path}"): data for path, data in installed.items()}
-    return files
-
-
-def code_files(package: LocalPackage, target: Target) -> Iterator[Path]:
-    """The package's module files, except those that a .dockerignore excludes."""
-    for module in package.modules:
-        top = (package.code / module).resolve()
-        below = unignored(top, target) if top.is_dir() else [""]
-        yield from (package.code / module / path for path in below if (top / path).is_file())
-
-
-def _installed(package: LocalPackage, target: Target, prefix: str) -> dict[str, bytes]:
-    """One package's installed files, keyed by path relative to site-packages."""
-    files: dict[str, bytes] = {}
-    for path in code_files(package, target):
-        kind = Executable if path.stat().st_mode & stat.S_IXUSR else bytes
-        files[path.relative_to(package.code).as_posix()] = kind(path.read_bytes())
+def build_files(package: LocalPackage, locked: LockedFolder, target: Target) -> dict[str, Input]:
+    """The source, the build requirements, and the settings for build_local.py."""
     try:
-        for name, entry_point in package.scripts.items():
-            files[f"../../../bin/{name}"] = Executable(launcher(name, entry_point, f"{prefix}/bin/python"))
-    except BadWheel as error:
-        raise InputError(f"{package.name}: {error}", "Correct the script.", package.origin) from None
-    info = f"{canonicalize_name(package.name).replace('-', '_')}-{package.version}.dist-info"
-    texts = {
-        "METADATA": f"Metadata-Version: 2.1\nName: {package.name}\nVersion: {package.version}\n",
-        "INSTALLER": "imagebuild\n",
-        # This marks a local package, which no lock lists. The real path would change the digest.
-        "direct_url.json": json.dumps({"url": f"file:///{package.name}", "dir_info": {}}),
+        sources = source_files(package, target)
+        _refuse_huge(package, sources)
+        # The folder's own name may differ between checkouts. It lies deep enough for every `..` in a path.
+        depth = max(name.split("/").count("..") for name in sources)
+        folder = "source/" + "_/" * max(depth - 1, 0) + "_project"
+        files = {posixpath.normpath(f"{folder}/{name}"): _read(path) for name, path in sources.items()}
+    except OSError as error:
+        cause = f"cannot read {shown(Path(error.filename or package.path))}: {error.strerror}"
+        raise InputError(cause, "Make it readable, or list it in .dockerignore.", package.origin) from None
+    version = locked.version or (package.version if package.build.asks_git else "0")
+    lists_files = "setuptools-scm" in package.build.tools and "PKG-INFO" not in sources
+    settings = {
+        "name": package.name,
+        "folder": folder,
+        "backend": package.build.backend,
+        "backend_path": package.build.backend_path,
+        "locked": {tool.name: tool.version for tool in locked.build_requires},
+        "variables": dict.fromkeys(_VERSION_VARIABLES, version) if locked.version or version != "0" else {},
+        "tracked": tracked(package, set(sources)) if lists_files else [],
     }
-    files |= {f"{info}/{name}": text.encode() for name, text in texts.items()}
-    record = io.StringIO()
-    csv.writer(record, lineterminator="\n").writerows(
-        [path, "", ""] for path in sorted([*files, f"{info}/RECORD"])
-    )
-    return files | {f"{info}/RECORD": os.fsencode(record.getvalue())}
+    tools = {f"requires/{tool.file}": tool for tool in locked.build_requires}
+    return {**files, **tools, "build.json": json.dumps(settings).encode()}
+
+
+def warn_of_new_tag(package: LocalPackage, locked: LockedFolder, target: Target) -> None:
+    if locked.version and (tagged := tagged_version(package.path, package.name)) not in (
+        None,
+        locked.version,
+    ):
+        message = (
+            "%s is built as %s, as locked, though git's tag says %s; to take that, run imagebuild lock %s"
+        )
+        log.warning(message, package.name, locked.version, tagged, target.name)
+
+
+def _read(path: Path) -> Input:
+    return Executable(path.read_bytes()) if path.stat().st_mode & stat.S_IXUSR else path.read_bytes()
+
+
+def _refuse_huge(package: LocalPackage, sources: Mapping[str, Path]) -> None:
+    sizes: Counter[str] = Counter()
+    for name, path in sources.items():
+        sizes[name.split("/")[0]] += path.stat().st_size
+    if sizes.total() > MAX_SOURCE_BYTES:
+        name, size = sizes.most_common(1)[0]
+        cause = (
+            f"the folder of {package.name} has more than {human_size(MAX_SOURCE_BYTES)} to build from, "
+            f"with {human_size(size)} in {name}"
+        )
+        raise InputError(cause, "List what its wheel does not need in .dockerignore.", package.origin)

@@ -5,6 +5,7 @@ from functools import cache
 from importlib.resources import files as package_files
 
 from builder.model import layering
+from builder.model.definition import EnvRequest
 from builder.model.layering import Layering, Slot, Tier
 from builder.model.layout import CONDA_PREFIX, LOCK_PATH, prefix_of
 from builder.model.lock import DebianPackage, Lock, PipPackage
@@ -16,6 +17,7 @@ from builder.model.plan import (
     Conda,
     Files,
     Input,
+    LocalWheel,
     Plan,
     Program,
     Script,
@@ -26,7 +28,8 @@ from builder.model.plan import (
 )
 from builder.model.target import Target
 from builder.stages.plan import configuration
-from builder.stages.plan.local_packages import local_package_files
+from builder.stages.plan.copied_packages import copied_package_files
+from builder.stages.plan.local_packages import build_files
 from builder.stages.plan.user_files import read_certificates, read_copies
 
 # These layers are always reserved: system, apt, certificates, settings, app, local packages and lock.
@@ -50,7 +53,8 @@ def plan_image(target: Target) -> Plan:
         debian += (apt,)
     conda = _conda(lock, slots, root)
     placed |= dict.fromkeys([layering.CONDA, layering.CONDA_GENERATED, *slots.conda.values()], conda)
-    placed |= _wheels(lock, slots, debian, conda)
+    compilers = _debian("compilers", _debs(lock.debian.group("build")), debian)
+    placed |= _wheels(lock, slots, (*debian, conda), compilers)
 
     layers = {slot.name: step for slot, step in sorted(placed.items())}
 
@@ -63,8 +67,10 @@ def plan_image(target: Target) -> Plan:
     add(Files(name="settings", files=configuration.settings_files(target)))
     if copies := read_copies(target):
         add(App(name="app", copies=copies, below=debian))
-    if local := local_package_files(target):
-        add(Files(name="local-packages", files=local))
+    if local := _local_wheels(target, (*debian, conda), compilers):
+        add(_wheel_layer("local-packages", local, lock, "local_needs.py"))
+    elif not lock.builds_local_packages and (copied := copied_package_files(target)):
+        add(Files(name="local-packages", files=copied))
     variables = configuration.run_variables(target)
     for index, run in enumerate(definition.spec.run):
         add(
@@ -121,7 +127,7 @@ def _conda(lock: Lock, slots: Layering, root: Step) -> Conda:
     return Conda(name="conda", files=files, command=command, below=(root,), layers=layers)
 
 
-def _wheels(lock: Lock, slots: Layering, debian: tuple[Step, ...], conda: Conda) -> dict[Slot, Step]:
+def _wheels(lock: Lock, slots: Layering, build_env: tuple[Step, ...], compilers: Step) -> dict[Slot, Step]:
     prefixes_by_hash: dict[str, list[str]] = defaultdict(list)
     packages: dict[str, PipPackage] = {}
     for name, env in lock.all_envs.items():
@@ -129,26 +135,45 @@ def _wheels(lock: Lock, slots: Layering, debian: tuple[Step, ...], conda: Conda)
             packages.setdefault(package.sha256, package)
             prefixes_by_hash[package.sha256].append(prefix_of(name))
 
-    compilers = _debian("compilers", _debs(lock.debian.group("build")), debian)
     grouped: dict[Slot, list[Wheel]] = defaultdict(list)
     for package in sorted(packages.values(), key=lambda package: (package.name, package.file)):
         prefixes = tuple(prefixes_by_hash[package.sha256])
-        below = (*debian, conda, compilers) if package.compiles else (*debian, conda)
+        below = (*build_env, compilers) if package.compiles else build_env
         source = _sdist(package, prefixes[0], below) if package.is_sdist else package
         grouped[slots.pip[package.name]].append(Wheel(source, prefixes))
+    return {slot: _wheel_layer(slot.name, wheels, lock) for slot, wheels in grouped.items()}
 
-    python = next(package for package in lock.main.conda if package.name == "python")
-    return {
-        slot: Wheels(
-            name=slot.name,
-            files={w.source.file: w.source for w in wheels if not isinstance(w.source, Sdist)}
-            | scripts("wheels.py", "bytecode.py"),
-            below=tuple(w.source for w in wheels if isinstance(w.source, Sdist)),
-            wheels=tuple(wheels),
-            python=python,
-        )
-        for slot, wheels in grouped.items()
-    }
+
+def _wheel_layer(name: str, wheels: list[Wheel], lock: Lock, *more_scripts: str) -> Wheels:
+    return Wheels(
+        name=name,
+        files={w.source.file: w.source for w in wheels if not isinstance(w.source, Sdist)}
+        | scripts("wheels.py", "bytecode.py", *more_scripts),
+        below=tuple(w.source for w in wheels if isinstance(w.source, Sdist)),
+        wheels=tuple(wheels),
+        python=next(package for package in lock.main.conda if package.name == "python"),
+    )
+
+
+def _local_wheels(target: Target, build_env: tuple[Step, ...], compilers: Step) -> list[Wheel]:
+    lock, wheels = target.lock, list[Wheel]()
+    for env, locked in lock.all_envs.items():
+        # `diff` plans an old lock with today's spec, which may have other envs and packages.
+        packages = {p.name: p for p in target.definition.envs.get(env, EnvRequest()).folders}
+        for folder in (folder for folder in locked.local if folder.name in packages):
+            package = packages[folder.name]
+            step = LocalWheel(
+                name=f"local-{len(wheels) + 1}-{folder.name}",
+                files=build_files(package, folder, target)
+                | scripts("build_local.py", "wheels.py", "on_disk.py", "bytecode.py"),
+                command=(f"{prefix_of(env)}/bin/python", "-B", f"{WORK}/build_local.py"),
+                below=(*build_env, compilers) if folder.compiles else build_env,
+                env=env,
+                package=package,
+                extras=package.extras(lock.platform.markers(lock.python)),
+            )
+            wheels.append(Wheel(step, (prefix_of(env),)))
+    return wheels
 
 
 def _sdist(package: PipPackage, prefix: str, below: tuple[Step, ...]) -> Sdist:

@@ -23,8 +23,13 @@ def import_pyproject(draft: Draft, toml: Toml) -> None:
     folder = read_folder(toml.path.absolute().parent, None, Workspaces(), toml)
     opted_out = False in (tool["uv"]["package"].value, tool["poetry"]["package-mode"].value)
     is_package = toml.path.name == "pyproject.toml" and not opted_out
-    if is_package and not folder.compiles and folder.package(toml.origin).modules:
+    # maturin downloads its crates, and the build has no network.
+    if is_package and folder.build.backend != "maturin" and folder.package(toml.origin).modules:
         env.add_line(Located(folder.path.as_uri(), toml["project"].origin))
+    elif folder.computed_at:
+        cause = "its dependencies are dynamic, so only a build could tell them"
+        remedy = "List them under [project] dependencies, or name the project's folder under pip in a spec."
+        raise InputError(cause, remedy, folder.computed_at)
     else:
         draft.note(f"took the dependencies of {folder.name}, and no code; [[copy]] or a wheel brings that")
         for dependency in folder.dependencies[""]:

@@ -1,11 +1,8 @@
 """What it takes to build an sdist, read from its files without running them."""
 
-import ast
-import configparser
 import tarfile
 import tomllib
 import zipfile
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -14,8 +11,9 @@ from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import BaseModel, Field, ValidationError
 
 from builder.errors import RefusedError
+from builder.formats.build_system import setup_requires
 
-_COMPILED = {".c", ".cc", ".cpp", ".cxx", ".pyx"}
+COMPILED = {".c", ".cc", ".cpp", ".cxx", ".pyx"}
 _BUILD_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
 
 
@@ -41,11 +39,9 @@ def read_build_needs(archive: Path, filename: str) -> BuildNeeds:
         raise RefusedError(f"cannot read {filename}: {reason}", "Ask for another version.") from None
     requirements = list(system.requires)
     if system.backend.startswith("setuptools"):
-        # Older setuptools asks for wheel only once it runs, which is too late for an offline build.
-        requirements += ["wheel", *_of_setup_cfg(texts.get("setup.cfg", ""))]
-        requirements += _of_setup_py(texts.get("setup.py", ""))
+        requirements += setup_requires(texts.get("setup.cfg", ""), texts.get("setup.py", ""))
     valid = [text for text in dict.fromkeys(requirements) if _is_requirement(text)]
-    return BuildNeeds(valid, compiles=any(PurePosixPath(path).suffix in _COMPILED for path in paths))
+    return BuildNeeds(valid, compiles=any(PurePosixPath(path).suffix in COMPILED for path in paths))
 
 
 def _read(archive: Path) -> tuple[list[str], dict[str, str]]:
@@ -65,27 +61,6 @@ def _read(archive: Path) -> tuple[list[str], dict[str, str]]:
 
 def _is_build_file(path: str) -> bool:
     return "/".join(PurePosixPath(path).parts[1:]) in _BUILD_FILES
-
-
-def _of_setup_cfg(text: str) -> list[str]:
-    config = configparser.RawConfigParser(strict=False)
-    with suppress(configparser.Error):
-        config.read_string(text)
-    return [line.strip() for line in config.get("options", "setup_requires", fallback="").splitlines()]
-
-
-def _of_setup_py(text: str) -> Iterator[str]:
-    """Read `setup_requires`, if it is a literal or a variable that is assigned one."""
-    try:
-        nodes = list(ast.walk(ast.parse(text)))
-    except (SyntaxError, ValueError):
-        return
-    assigned = {ast.unparse(node.targets[0]): node.value for node in nodes if isinstance(node, ast.Assign)}
-    for node in nodes:
-        if isinstance(node, ast.keyword) and node.arg == "setup_requires":
-            with suppress(ValueError, TypeError):
-                value = ast.literal_eval(assigned.get(ast.unparse(node.value), node.value))
-                yield from value.splitlines() if isinstance(value, str) else map(str, value)
 
 
 def _is_requirement(text: str) -> bool:

@@ -37,11 +37,20 @@ def test_every_requirement_is_met_and_the_lock_is_what_is_installed(
 
 
 def _own_packages(image: InspectedImage, name: str) -> dict[str, str]:
-    """The versions of the project's local packages, which are installed but are in no lock."""
-    if image.target:
-        return {folder.name: folder.version for folder in image.target.definition.envs[name].folders}
+    """The versions of the project's local packages, which the lock does not pin."""
     env = next((env for env in image.envs if env.name == name), None)
-    return {package: env.versions[package] for package in env.from_folders} if env else {}
+    found = {package: env.versions[package] for package in env.from_folders} if env else {}
+    if not (target := image.target):
+        return found
+    folders = target.definition.envs[name].folders
+    if not target.lock.builds_local_packages:
+        return {folder.name: folder.version for folder in folders}
+    # Only the wheel tells a package's version, and its name if setup.py computes that.
+    folders = [folder for folder in folders if folder.applies(target.platform.markers(target.lock.python))]
+    named = {
+        folder.name: found.get(folder.name, "its folder's version") for folder in folders if folder.is_named
+    }
+    return named if len(named) == len(folders) else found | named
 
 
 def differences(env: InstalledEnv, locked: Mapping[str, str]) -> list[str]:
