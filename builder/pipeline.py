@@ -5,7 +5,7 @@ Each stage is imported by the function that runs it, so that a command loads onl
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,6 +17,8 @@ from builder.project import Project, Selection
 from builder.project.staleness import require_current
 
 if TYPE_CHECKING:
+    from packaging.requirements import Requirement
+
     from builder.model.building import BuildOptions, BuildReport, FetchReport, PushReport
     from builder.model.checks import ImageReport, VerifyOptions
     from builder.model.definition import Definition
@@ -62,8 +64,13 @@ def lock(project: Project, selection: Selection, options: LockOptions) -> list[L
     """Solve what changed and write the locks."""
     from builder.stages.lock.update import lock_image
 
+    def read_wheels(target: Target) -> Mapping[tuple[str, str], list[Requirement]]:
+        from builder.stages.build.local_wheels import computed_requirements
+
+        return computed_requirements(project, target)
+
     with nullcontext() if options.check else project.cache.in_use():
-        return [lock_image(project, *chosen, options) for chosen in project.select(selection)]
+        return [lock_image(project, *chosen, options, read_wheels) for chosen in project.select(selection)]
 
 
 def render(project: Project, selection: Selection, *, locked: bool = False) -> list[Target]:
