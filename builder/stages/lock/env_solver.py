@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from builder.errors import InputError, nearest
+from builder.model.conda_constraints import CondaLimit, broken_constraints
 from builder.model.dependency import Dependency
 from builder.model.incompatibilities import Incompatibility
 from builder.model.lock import CondaPackage, LockedEnv, PipPackage
@@ -18,6 +20,7 @@ from builder.stages.lock.conda.solver import CondaSolver, broken_limits, python_
 from builder.stages.lock.conflicts import ConflictError, requiring
 from builder.stages.lock.cuda import major_of, refuse_two_cudas, report_kept, report_move, same_major
 from builder.stages.lock.job import LockJob
+from builder.stages.lock.pip.contemporary import Contemporary, needed_by_ray, without
 from builder.stages.lock.pip.direct import direct_pin
 from builder.stages.lock.pip.resolvers import BY_CONDA, Installed, PipProblem, Resolution
 from builder.stages.lock.pip.solver import PipSolver
@@ -41,10 +44,18 @@ class EnvProblem:
     """For a baked env, the main env, whose versions it prefers."""
     rows: Sequence[Incompatibility] = ()
     torch: TorchBuild = field(default_factory=TorchBuild)
+    switched: bool = False
+    """Whether `[ray] dependencies` changed since `old` was solved."""
+    conda_limits: Sequence[CondaLimit] = ()
+    """Those of `limits` that turned out to name a conda package, and no Python distribution."""
+
+    @property
+    def missing(self) -> list[Dependency]:
+        return [avoidance(row) for row in self.rows if row.missing]
 
     @property
     def requirements(self) -> list[Dependency]:
-        return [*self.pip, *(avoidance(row) for row in self.rows if row.missing)]
+        return [*self.pip, *self.missing]
 
     @property
     def all_limits(self) -> list[Dependency]:
@@ -53,31 +64,64 @@ class EnvProblem:
 
 class EnvSolver:
     def __init__(self, job: LockJob, conda: CondaSolver) -> None:
-        self._job, self._conda = job, conda
+        self.job, self.conda = job, conda
         self._pips: dict[str, PipSolver] = {}
+        self.solved: dict[str, EnvProblem] = {}
+        """The problem of each env that was solved anew."""
 
     def pip(self, python: str) -> PipSolver:
         if python not in self._pips:
-            self._pips[python] = PipSolver(self._job, python)
+            self._pips[python] = PipSolver(self.job, python)
         return self._pips[python]
+
+    def contemporary(self, problem: EnvProblem, python: str) -> Contemporary | None:
+        if self.job.definition.spec.ray.dependencies != "contemporary":
+            return None
+        asked, avoided = self.applicable(problem.pip, python), list(map(avoidance, problem.rows))
+        return Contemporary(
+            self.job, self.pip(python), asked, problem.missing, avoided, problem.old, problem.main
+        )
 
     def solve_conda(
         self, problem: EnvProblem, found: Sequence[CondaPackage] = (), soft_limits: Sequence[Dependency] = ()
     ) -> tuple[CondaPackage, ...]:
         """Solve the conda packages. `found`, an earlier solution, is reused if it meets the limits."""
-        job, old = self._job, problem.old.conda
+        job, old = self.job, problem.old.conda
         kept = [p for p in old if job.keeps(p) and not any(map(job.upgrades, p.versions()))]
         if not found and problem.conda_is_current and len(kept) == len(old):
             found = old
         python = python_of(found).version if found else job.definition.spec.python
         limits = self.applicable([*problem.requirements, *problem.all_limits], python)
+        limits += [limit for limit in problem.conda_limits if limit.is_certain]
+        soft_limits = [*soft_limits, *(limit for limit in problem.conda_limits if not limit.is_certain)]
         if found and not any(broken_limits(found, [*limits, *soft_limits])):
             return tuple(found)
         shared = [Dependency(f"{pin.name}=={pin.version}", "as in the main env") for pin in problem.main.pip]
         prefer = found or [*kept, *problem.main.conda]
-        return self._conda.solve_env(problem.conda, limits, [*shared, *soft_limits], prefer)
+        return self.conda.solve_env(problem.conda, limits, [*shared, *soft_limits], prefer)
 
     def solve(self, problem: EnvProblem, found: Sequence[CondaPackage] = ()) -> LockedEnv:
+        """Only a solution shows which constraints name no Python distribution, and so bind conda's names."""
+        while True:
+            env = self._solve_both(problem, found)
+            more = [
+                limit
+                for package, limit in self._broken_constraints(problem, env)
+                if limit not in problem.conda_limits
+                and (limit.is_certain or self.conda.can_meet(package, limit))
+            ]
+            if not more:
+                return env
+            problem, found = replace(problem, conda_limits=[*problem.conda_limits, *more]), env.conda
+
+    def _broken_constraints(
+        self, problem: EnvProblem, env: LockedEnv
+    ) -> list[tuple[CondaPackage, CondaLimit]]:
+        return broken_constraints(
+            env, self.applicable(problem.limits, python_of(env.conda).version), problem.conda
+        )
+
+    def _solve_both(self, problem: EnvProblem, found: Sequence[CondaPackage]) -> LockedEnv:
         conda = self.solve_conda(problem, found)
         _refuse_taken(problem, conda)
         try:
@@ -105,8 +149,18 @@ class EnvSolver:
         return env
 
     def report_surprises(self, name: str, problem: EnvProblem, env: LockedEnv) -> None:
-        """Log avoided incompatibilities, a change of CUDA, and pins that are years out of date."""
-        pip = self.pip(python_of(env.conda).version)
+        """Note that an env is solved, and log whatever its spec would not lead the user to expect."""
+        self.solved[name] = problem
+        python = python_of(env.conda).version
+        pip = self.pip(python)
+        if problem.main is NOTHING and (contemporary := self.contemporary(problem, python)):
+            contemporary.report(env)
+        for package, limit in self._broken_constraints(problem, env):
+            log.warning(
+                "conda's %s %s cannot meet %s, so that is taken to mean the pip package of this name, "
+                "which the env does not have",
+                *(package.name, package.version, limit),
+            )
         new = dict(env.versions().items() - problem.old.versions().items() - problem.main.versions().items())
         report_avoided(problem.rows, new, pip.releases)
         report_move(name, problem.old, env)
@@ -134,12 +188,12 @@ class EnvSolver:
             if is_direct(pin.source)
             and all(d.admits(pin.version) for d in dependencies if d.name == pin.name)
         }
-        self._job.fetch(*pins.values())
+        self.job.fetch(*pins.values())
         first: dict[str, Dependency] = {}
         for dependency in dependencies:
             if dependency.direct:
                 known = [*problem.main.pip, *problem.old.pip]
-                pin = direct_pin(self._job, self.pip(python).releases, dependency.direct, known)
+                pin = direct_pin(self.job, self.pip(python).releases, dependency.direct, known)
                 earlier = first.setdefault(pin.name, dependency)
                 if earlier != dependency and pins[pin.name].sha256 != pin.sha256:
                     raise ConflictError([earlier, dependency], "They name different files.")
@@ -147,7 +201,7 @@ class EnvSolver:
         return pins
 
     def applicable(self, dependencies: Iterable[Dependency], python: str) -> list[Dependency]:
-        return [dependency for dependency in dependencies if dependency.applies(self._job.platform, python)]
+        return [dependency for dependency in dependencies if dependency.applies(self.job.platform, python)]
 
     def _solve_pip_relaxed(
         self, problem: EnvProblem, conda: Sequence[CondaPackage]
@@ -166,7 +220,7 @@ class EnvSolver:
         self, problem: EnvProblem, conda: Sequence[CondaPackage], movable: Sequence[str]
     ) -> tuple[PipProblem, Resolution]:
         """Solve pip's packages on top of conda's. Only names in `movable` may differ from conda's."""
-        job, python, owned = self._job, python_of(conda).version, _owned(conda)
+        job, python, owned = self.job, python_of(conda).version, _owned(conda)
         pip = self.pip(python)
         pip.releases.load(["ray", *movable])
         requires = {
@@ -182,6 +236,8 @@ class EnvSolver:
         ]
         # Prefer a release even if its locked file is gone, since it may have another file.
         kept = {pin.name: pin.version for pin in problem.old.pip if not job.upgrades(pin.name)}
+        if problem.switched:
+            kept = without(kept, needed_by_ray(problem.old) - {dependency.name for dependency in problem.pip})
         kept |= problem.main.versions()
         pip_problem = PipProblem(
             pip.releases,
@@ -195,18 +251,20 @@ class EnvSolver:
         # --upgrade-package asks for the newest release, even if other old pins must move for it.
         hold = problem.main.versions() if job.options.upgrade_packages else kept
         hold = {name: hold[name] for name in sorted(hold.keys() - owned.keys()) if _is_version(hold[name])}
-        resolution = pip.solve(pip_problem, hold)
+        contemporary = self.contemporary(problem, python)
+        solve = partial(contemporary.solve, owned=owned) if contemporary else pip.solve
+        resolution = solve(pip_problem, hold)
         if limits := same_major(problem.old.versions(), resolution.versions):
             # This conflicts if the spec needs the new CUDA. Then the move stays, and is reported later.
             with suppress(ConflictError):
                 limited = replace(pip_problem, limits=[*pip_problem.limits, *limits])
-                other = pip.solve(limited, hold)
+                other = solve(limited, hold)
                 if major_of(other.versions) == major_of(problem.old.versions()):
                     report_kept(other.versions, resolution.versions)
                     pip_problem, resolution = limited, other
         if limits := matching_audio(resolution.versions):
             pip_problem = replace(pip_problem, limits=[*pip_problem.limits, *limits])
-            resolution = pip.solve(pip_problem, hold)
+            resolution = solve(pip_problem, hold)
         return pip_problem, resolution
 
 

@@ -22,6 +22,10 @@ from builder.progress import log
 from builder.project import Project
 
 
+def end_of(day: date) -> datetime:
+    return datetime.combine(day, time(23, 59, 59), UTC)
+
+
 @dataclass(frozen=True)
 class LockJob:
     project: Project
@@ -47,7 +51,7 @@ class LockJob:
 
     @cached_property
     def cutoff(self) -> datetime | None:
-        return datetime.combine(self.as_of, time(23, 59, 59), UTC) if self.as_of else self.options.cutoff
+        return end_of(self.as_of) if self.as_of else self.options.cutoff
 
     @cached_property
     def exempt(self) -> frozenset[str]:
@@ -93,10 +97,11 @@ class LockJob:
         """Every file that an index lists for a package, whatever the cut-off."""
         files = self.once(("page", source, name), lambda: self.sources.pip_files(source, name))
         if self.cutoff and files and not files[-1].uploaded:
-            self.once(("undated", source), lambda: self._exempt_source(source))
+            self._exempt_source(source)
         return files
 
     def _exempt_source(self, source: str) -> None:
         self.undated.add(source)
         if self.as_of:
-            log.warning("%s gives no upload times, so as-of does not apply to its files", source)
+            message = "%s gives no upload times, so as-of does not apply to its files"
+            self.once(("undated", source), lambda: log.warning(message, source))

@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
+from packaging.utils import canonicalize_name
 from rattler import MatchSpec, RepoDataRecord
 
 from builder.errors import InputError
+from builder.model.conda_constraints import CondaLimit
 from builder.model.dependency import Dependency
 from builder.model.lock import CondaPackage
 from builder.stages.lock.conda.channels import Channels, hash_of, name_in, released
@@ -17,7 +19,7 @@ from builder.stages.lock.job import LockJob
 
 Rules = dict[Dependency, MatchSpec]
 Limits = Mapping[str, Sequence[Dependency]]
-"""pip requirements, keyed by the name of the conda package that they constrain."""
+"""pip requirements, keyed by the normalised name of the conda package that they constrain."""
 
 
 def python_of(packages: Iterable[CondaPackage]) -> CondaPackage:
@@ -33,17 +35,20 @@ def broken_limits(
     packages: Iterable[CondaPackage], limits: Sequence[Dependency]
 ) -> Iterator[tuple[CondaPackage, Dependency]]:
     for package in packages:
-        for name, version in package.versions().items():
-            yield from (
-                (package, limit) for limit in limits if limit.name == name and not limit.admits(version)
-            )
+        own, provided = {str(canonicalize_name(package.name)): package.version}, package.versions()
+        for limit in limits:
+            version = (own if isinstance(limit, CondaLimit) else provided).get(limit.name)
+            if version and not limit.admits(version):
+                yield package, limit
 
 
 def _unmet(record: RepoDataRecord, limits: Limits) -> list[Dependency]:
-    name, version = record.name.normalized, str(record.version)
+    name, version = canonicalize_name(record.name.normalized), str(record.version)
     unmet = [limit for limit in limits.get(name, ()) if not limit.admits(version)]
     # A pip limit applies only to Python packages. conda's tzdata, for example, is not one.
-    return unmet if unmet and "python" in map(name_in, record.depends) else []
+    return [
+        each for each in unmet if isinstance(each, CondaLimit) or "python" in map(name_in, record.depends)
+    ]
 
 
 class CondaSolver:
@@ -80,13 +85,16 @@ class CondaSolver:
             if not (broken := list(broken_limits(packages, [*limits, *soft_limits]))):
                 return tuple(packages)
             for package, limit in broken:
-                if bounds[limit] != package.name:
-                    bounds[limit] = package.name
+                if bounds[limit] != (name := canonicalize_name(package.name)):
+                    bounds[limit] = name
                 elif limit in soft_limits:
                     soft_limits.remove(limit)
                 else:
                     cause = f"conda's {package.name} {package.version} installs {', '.join(package.provides)}"
                     raise ConflictError([limit], cause)
+
+    def can_meet(self, package: CondaPackage, limit: CondaLimit) -> bool:
+        return any(limit.admits(str(record.version)) for record in self._candidates([package.name]))
 
     def solve_program(
         self, prefer: Sequence[CondaPackage], main: Sequence[CondaPackage]

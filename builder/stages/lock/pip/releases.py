@@ -58,7 +58,7 @@ class Releases:
         ranked = [
             (file.yanked, rank, -_build_number(file.filename), file.filename, file)
             for file in files
-            if (rank := self.rank(file.filename)) is not None and self._runs_on_python(file)
+            if (rank := self.rank(file.filename)) is not None and self.runs_on_python(file)
         ]
         return min(ranked, key=lambda entry: entry[:-1])[-1] if ranked else None
 
@@ -90,7 +90,7 @@ class Releases:
             return True
         return any((tag.interpreter, tag.abi) in self._interpreters for tag in _tags(wheel[3]))
 
-    def _runs_on_python(self, file: IndexFile) -> bool:
+    def runs_on_python(self, file: IndexFile) -> bool:
         with suppress(InvalidSpecifier):
             # Like uv, read it as a lower bound only: upper bounds are guesses about the future.
             bounds = SpecifierSet(file.requires_python or "")

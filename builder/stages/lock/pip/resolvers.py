@@ -64,6 +64,11 @@ class PipProblem:
     def python(self) -> str:
         return self.releases.python
 
+    @property
+    def fixed(self) -> set[str]:
+        """The names whose version the resolver cannot choose."""
+        return {each.name for each in self.installed} | self.direct.keys()
+
 
 @dataclass(frozen=True)
 class Resolution:
@@ -256,10 +261,9 @@ def _explain(job: LockJob, problem: PipProblem, done: Finished) -> ImagebuildErr
                 f"uv cannot use a package:\n{output[-1500:]}", "Ask for another version.", origin
             )
         return SurroundingsError(f"uv failed:\n{done.tail()}", "Try again with -v.")
-    given = {each.name for each in problem.installed} | problem.direct.keys()
     for dependency in mentioned(problem.requirements, output):
         source = problem.claims.get(dependency.name) or job.source_of(dependency.name)
-        if dependency.name not in given and not job.page(source, dependency.name):
+        if dependency.name not in problem.fixed and not job.page(source, dependency.name):
             remedy = "Check the spelling, and which index imagebuild doctor shows."
             if source != PYPI:
                 remedy = "Check the spelling. That name is taken from no other source."
