@@ -16,6 +16,7 @@ from builder.model.lock_diff import changed_pins
 from builder.model.refreshing import Hold, Kind
 from builder.progress import log
 from builder.project.holds_file import read_holds
+from builder.project.staleness import input_name
 from builder.stages.lock.conda.solver import exact_spec
 from builder.stages.lock.conflicts import ConflictError
 from builder.stages.lock.image_solver import ImageSolver
@@ -151,7 +152,16 @@ def _with_old_files(old: Lock, new: Lock, held: Collection[Unit]) -> Lock:
     envs = dict(new.all_envs)
     for name in envs.keys() & old.all_envs.keys():
         kept = {pin.name: pin for pin in _held_pins(old.all_envs[name], envs[name], held)[1]}
-        envs[name] = envs[name].model_copy(update={"pip": tuple(kept.get(p.name, p) for p in envs[name].pip)})
+        pip = tuple(kept.get(pin.name, pin) for pin in envs[name].pip)
+        # A local package is held by keeping its build requirements.
+        tools = {f.name: f.build_requires for f in old.all_envs[name].local if Unit(Kind.PIP, f.name) in held}
+        if old.inputs.get(part := input_name(name, "local")) != new.inputs.get(part):
+            tools = {}
+        local = tuple(
+            folder.model_copy(update={"build_requires": tools.get(folder.name, folder.build_requires)})
+            for folder in envs[name].local
+        )
+        envs[name] = envs[name].model_copy(update={"pip": pip, "local": local})
     update: dict[str, object] = {"main": envs.pop(MAIN), "envs": envs}
     if SYSTEM in held:
         update |= {"debian": old.debian, "base": old.base}
