@@ -1,4 +1,5 @@
 import os
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -75,7 +76,8 @@ def check(
         print_json(findings=findings)
     else:
         _print_findings(findings, name)
-    if any(strict or finding.severity is Severity.ERROR for finding in findings):
+    failing = (Severity.ERROR, Severity.WARNING) if strict else (Severity.ERROR,)
+    if any(finding.severity in failing for finding in findings):
         raise typer.Exit(1)
 
 
@@ -86,8 +88,9 @@ def _print_findings(findings: list["Finding"], name: str) -> None:
         else:
             print(f"{finding.file}:{finding.line}: {finding.severity}: {finding.message} [{finding.id}]")
             print(f"  {finding.remedy}")
-    errors = sum(finding.severity == "error" for finding in findings)
-    counts = f"Errors: {errors}. Warnings: {len(findings) - errors}."
+    count = Counter(str(finding.severity) for finding in findings)
+    counts = f"Errors: {count['error']}. Warnings: {count['warning']}."
+    counts += f" Notes: {count['note']}." if count["note"] else ""
     print(counts if findings else f"Nothing disagrees with the lock of {name}.")
 
 
@@ -100,7 +103,8 @@ def _annotation(finding: "Finding") -> str:
     # GitHub wants the path from the repository's root, whatever the step's working directory.
     file = escaped(os.path.relpath(finding.file, os.environ.get("GITHUB_WORKSPACE")), "%\r\n:,")
     message = escaped(f"{finding.file}:{finding.line}: {finding.message}\n{finding.remedy}")
-    return f"::{finding.severity} file={file},line={finding.line},title={finding.id}::{message}"
+    level = "notice" if finding.severity == "note" else finding.severity
+    return f"::{level} file={file},line={finding.line},title={finding.id}::{message}"
 
 
 def _print_client(report: "ClientReport") -> None:

@@ -14,7 +14,7 @@ from builder.model.definition import Located
 
 _SHORT = {"-r": "--requirement", "-c": "--constraint", "-e": "--editable", "-i": "--index-url"}
 _SHORT |= {"-f": "--find-links", "-C": "--config-settings"}
-WITH_VALUE = (
+_WITH_VALUE = (
     *_SHORT.values(),
     *("--extra-index-url", "--trusted-host", "--hash", "--no-binary", "--only-binary", "--use-feature"),
     *("--global-option", "--install-option", "--all-releases", "--only-final"),
@@ -50,13 +50,13 @@ def split_line(line: Located) -> Line:
     # Pasted text may contain no-break spaces, and concatenated files may contain BOMs.
     text = " ".join(_COMMENT.sub("", _INVISIBLE.sub("", line.text)).split())
     start = found.start() if (found := re.search(r"(^| )-", text)) else len(text)
-    known = [f"{name[2:]}=" for name in WITH_VALUE] + [name[2:] for name in _FLAGS]
+    known = [f"{name[2:]}=" for name in _WITH_VALUE] + [name[2:] for name in _FLAGS]
     try:
         # A backslash in an option is a path written on Windows.
         words = shlex.split(text[start:].replace("\\", "/"))
         options, rest = gnu_getopt(words, "".join(f"{name[1]}:" for name in _SHORT), known)
     except GetoptError as error:
-        remedy = nearest(f"--{error.opt}", (*WITH_VALUE, *_FLAGS))
+        remedy = nearest(f"--{error.opt}", (*_WITH_VALUE, *_FLAGS))
         raise InputError(f"in a requirements file, {error.msg}", remedy, line.origin) from None
     except ValueError:
         raise InputError("a quote is not closed", "Close it, or remove it.", line.origin) from None

@@ -53,6 +53,8 @@ class PodContainer:
     env: list[Value]
     settings: Value
     """The mapping with its `resources` and `envFrom`."""
+    runs_ray: bool = True
+    """False for the autoscaler and the submitter."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,10 @@ class Resource:
     """Strings of YAML, each of them one runtime env."""
     commands: list[tuple[str | None, Value]] = field(default_factory=list)
     """Shell commands that run in the image, each with its group, or None for all."""
+    entrypoint: Value | None = None
+    """A job's shell command. Its runtime env is the first of `runtime_envs`."""
+    submitter: list[Value] = field(default_factory=list)
+    """The words of the command that a job's submitter runs in place of KubeRay's own."""
     gpus: list[tuple[str, Value]] = field(default_factory=list)
     """The number of GPUs of each group, for launcher files, which have no containers."""
 
@@ -131,7 +137,9 @@ def _kuberay(root: Value, kind: str) -> Resource:
     # The first container of a pod runs Ray; the others are sidecars.
     primary = [(name, group["template"]["spec"]["containers"][0]) for name, group in groups]
     primary = [(name, container) for name, container in primary if container]
-    auxiliary = [cluster["autoscalerOptions"], spec["submitterPodTemplate"]["spec"]["containers"][0]]
+    submitter = spec["submitterPodTemplate"]["spec"]["containers"][0]
+    auxiliary = [cluster["autoscalerOptions"], submitter]
+    actors = [deployment["rayActorOptions"] for deployment in spec["serveConfig"]["deployments"]]
     return Resource(
         kind,
         root,
@@ -140,9 +148,14 @@ def _kuberay(root: Value, kind: str) -> Resource:
         ray_version=cluster["rayVersion"],
         auth_options=cluster["authOptions"],
         containers=[PodContainer(name, list(container["env"]), container) for name, container in primary]
-        + [PodContainer(HEAD, list(container["env"]), container) for container in auxiliary if container],
+        + [PodContainer(HEAD, list(each["env"]), each, runs_ray=False) for each in auxiliary if each],
         serve_configs=[spec["serveConfigV2"]],
-        runtime_envs=[spec["runtimeEnvYAML"], spec["serveConfig"]["runtimeEnv"]],
+        runtime_envs=[
+            spec["runtimeEnvYAML"],
+            *(each["runtimeEnv"] for each in (spec["serveConfig"], *actors)),
+        ],
+        entrypoint=spec["entrypoint"],
+        submitter=[*submitter["command"], *submitter["args"]],
     )
 
 

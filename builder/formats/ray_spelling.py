@@ -9,7 +9,6 @@ from builder.formats.yaml_tree import Collection, Value
 
 _CONTAINER = ("image", "env", "envFrom", "resources", "volumeMounts")
 _CLUSTER = ("rayVersion", "headGroupSpec", "workerGroupSpecs", "autoscalerOptions", "authOptions")
-_POD = ("spec",)
 # The keys that are read in each mapping, by the key that holds the mapping or a list of them.
 _KEYS: dict[str, tuple[str, ...]] = {
     "": ("kind", "spec"),
@@ -22,8 +21,8 @@ _KEYS: dict[str, tuple[str, ...]] = {
     "rayClusterSpec": _CLUSTER,
     "headGroupSpec": ("template",),
     "workerGroupSpecs": ("template", "groupName"),
-    "template": _POD,
-    "submitterPodTemplate": _POD,
+    "template": ("spec",),
+    "submitterPodTemplate": ("spec",),
     "containers": _CONTAINER,
     "autoscalerOptions": _CONTAINER,
 }
@@ -56,11 +55,18 @@ def refuse_mistyped_keys(mapping: Value, below: str = "") -> None:
                 refuse_mistyped_keys(child, key)
 
 
+def refuse_invisible_keys(root: Value) -> None:
+    for value in root.walk(expand_aliases=False):
+        _refuse_mistyped(value, ())
+
+
 def _refuse_mistyped(mapping: Value, keys: Names[str]) -> None:
     known = {key.lower(): key for key in keys}
     for key in (mapping.node.keys or []) if isinstance(mapping.node, Collection) else []:
         # A line that is indented with no-break spaces is valid YAML, with its key in the wrong mapping.
-        right = known.get(_letters(key.text)) or key.text.strip("".join(_INVISIBLE) + " ")
+        right = known.get(_letters(key.text)) or key.text
+        if not _INVISIBLE.keys().isdisjoint(right[:1] + right[-1:]):
+            right = right.strip("".join(_INVISIBLE) + " ")
         if key.text != right:
             raise InputError(*_explained("key", key.text, right), mapping.source.origin(key.start))
 

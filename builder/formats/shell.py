@@ -22,6 +22,7 @@ _BEFORE_A_COMMAND = ("then", "do", "else")
 # An output redirection, in words that are joined with NULs.
 _REDIRECTION = r"\0(\d?>>?|&>>?)\0?"
 _QUIET = re.compile(rf"{_REDIRECTION}(/dev/null|&\d)")
+_INTRICATE = re.compile(r"\bcase \S+ in\b|\bfunction \w|\w *\(\)|=\(|\[\[|(?<!\$)\(\(")
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,11 @@ class Command:
         return re.sub(rf"{_REDIRECTION}(?!=)[^\0]+", "", "\0".join(self.words)).split("\0")
 
 
-def commands_in(script: str, *, nested: bool = False) -> Iterator[Command]:
-    """Yield the top-level commands, or with `nested`, every simple command at any depth."""
+def commands_in(script: str, *, nested: bool = False, inner: bool = True) -> Iterator[Command]:
+    """Yield the top-level commands, or with `nested`, every simple command at any depth.
+
+    With `inner`, that includes what may be a script: here-documents, `$(…)` and strings of several lines.
+    """
     tokens: list[re.Match[str]] = []
     operators: list[str] = []
     depth, starts_command, line, counted = 0, True, 1, 0
@@ -59,12 +63,17 @@ def commands_in(script: str, *, nested: bool = False) -> Iterator[Command]:
                 is_whole = tokens[0][0] in _OPENS or any(each["heredoc"] or each["pipe"] for each in tokens)
                 words = [] if is_whole and not nested else _words(tokens)
                 yield Command(script[start : tokens[-1].end()], line, words, tuple(operators))
-                for offset, inner in _scripts_in(tokens) if nested else ():
+                for offset, text in _scripts_in(tokens) if nested and inner else ():
                     above = line - 1 + script.count("\n", start, offset)
-                    for each in commands_in(inner, nested=True):
+                    for each in commands_in(text, nested=True):
                         yield replace(each, line=above + each.line)
                 tokens, operators = [], []
             operators += [token[0]] if token and not tokens else []
+
+
+def is_plain(script: str) -> bool:
+    """Whether it has no `case`, function, array, `[[` or `((`, whose parts would be taken for commands."""
+    return not _INTRICATE.search(re.sub(_QUOTED, "x", script, flags=re.DOTALL))
 
 
 def _words(tokens: list[re.Match[str]]) -> list[str]:

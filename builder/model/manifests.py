@@ -44,6 +44,8 @@ class CheckOptions:
 class Severity(StrEnum):
     ERROR = "error"
     WARNING = "warning"
+    NOTE = "note"
+    """Something that could not be checked. It never fails the command."""
 
 
 @dataclass(frozen=True, order=True)

@@ -1,13 +1,15 @@
 """`check`: read manifests against an image's lock, offline."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 from packaging.version import Version
 
 from builder.errors import InputError, nearest
 from builder.formats.manifest_files import search
 from builder.formats.ray_resources import (
+    HEAD,
     ImageField,
     Resource,
     container_variables,
@@ -15,31 +17,39 @@ from builder.formats.ray_resources import (
     require_groups,
     resources_in,
 )
+from builder.formats.ray_spelling import refuse_invisible_keys
 from builder.formats.yaml_tree import Value
-from builder.model.manifests import CheckOptions, Finding
+from builder.model.manifests import CheckOptions, Finding, Severity
 from builder.model.reference import Reference
-from builder.model.runtime import environment
 from builder.model.target import Target
+from builder.project import Project
 from builder.stages.manifests import findings as rules
+from builder.stages.manifests.entrypoint import Script
 from builder.stages.manifests.gpus import gpu_findings, gpu_request, has_cuda, hidden_gpus
 from builder.stages.manifests.images import fields_in_use, read_image
 from builder.stages.manifests.launcher import command_findings
 from builder.stages.manifests.packages import Contents
+from builder.stages.manifests.programs import Programs
 from builder.stages.manifests.proxy import container_findings, env_vars_findings
 from builder.stages.manifests.runtime_env import runtime_env_findings
+from builder.stages.manifests.session import Session
 
 # What envsubst, Kubernetes, template engines and people leave in place of a value.
 _PLACEHOLDER = re.compile(r"\$\{[^{}]+\}|\$\(\w+\)|\$\w+|\{\{[^{}]*\}\}|<[^<>]+>|__\w+__|^[A-Z][A-Z_]+$")
 _ANY_DIGEST = "sha256:" + "0" * 64
+_DRIVER_RESOURCES = ("NumCpus", "NumGpus", "Resources")
 _FIRST_RAY_WITH_TOKENS = Version("2.61")
 
 
-def check_manifests(options: CheckOptions, targets: list[Target]) -> list[Finding]:
+def check_manifests(
+    options: CheckOptions, targets: list[Target], project: Project | None = None
+) -> list[Finding]:
+    """With a project, the files of its last build can tell which programs the image has."""
     ids = [rule.id for rule in rules.RULES]
     for ignored in options.ignore:
         if ignored not in ids:
             raise InputError(f"there is no finding {ignored!r} to ignore", nearest(ignored, ids))
-    checker = _Checker(targets, options.groups)
+    checker = _Checker(targets, options.groups, project)
     nothing = None if options.skip_unrelated else no_ray_resource()
 
     found: list[Finding] = []
@@ -56,12 +66,13 @@ def check_manifests(options: CheckOptions, targets: list[Target]) -> list[Findin
 
 
 class _Checker:
-    def __init__(self, targets: list[Target], groups: Sequence[str]) -> None:
+    def __init__(self, targets: list[Target], groups: Sequence[str], project: Project | None) -> None:
         self.groups = groups
         self.name = targets[0].name
         self.platforms = [Contents(target) for target in targets]
         self.spec = self.platforms[0].spec
-        self.variables = environment(targets[0].definition.spec.runtime)
+        self.variables = self.platforms[0].variables
+        self.programs = [Programs(target, project) for target in targets]
         self.has_cuda = has_cuda(targets)
         self.pin = f"Run imagebuild pin FILE --name {self.name} --image REF, with the REF that push prints."
 
@@ -72,12 +83,40 @@ class _Checker:
             if self._is_selected(container.group):
                 yield from container_findings(container, self.variables)
         yield from self._gpus(resource)
+        commands = [command for group, command in resource.commands if self._is_selected(group)]
         for platform in self.platforms:
             yield from self._ray(resource, platform)
-            for command in (command for group, command in resource.commands if self._is_selected(group)):
+            for command in commands:
                 yield from command_findings(command, platform)
         for string in (*resource.serve_configs, *resource.runtime_envs):
             yield from self._embedded(resource, string)
+        for script in (*commands, *resource.submitter):
+            yield from self._script(resource, script, Script.submission_findings)
+        if words := [word.text for word in resource.submitter]:
+            yield from self._script(resource, resource.submitter[-1], lambda s: s.submitted_by(words))
+
+    def _script(
+        self, resource: Resource, place: Value, check: Callable[[Script], Iterator[Finding]]
+    ) -> set[Finding]:
+        """Check shell text on every platform. A doubt stands only if no platform can settle it."""
+        containers = [each for each in resource.containers if each.runs_ray and self._is_selected(each.group)]
+        found = []
+        for image, programs in zip(self.platforms, self.programs, strict=True):
+            nodes = [Session.in_container(each, image) for each in containers] or [
+                Session.in_unknown_cluster(image)
+            ]
+            found.append(set(check(Script(place, image, programs, nodes))))
+        doubted = set.intersection(*({f.line for f in each if f.severity is Severity.NOTE} for each in found))
+        return {f for each in found for f in each if f.severity is not Severity.NOTE or f.line in doubted}
+
+    def _entrypoint(self, resource: Resource, env: Value) -> set[Finding]:
+        entrypoint = resource.entrypoint
+        if not entrypoint or not entrypoint.parent or not self._is_selected(HEAD):
+            return set()
+        # A driver that asks for resources may run in any group, and so in another image.
+        if self.groups and any(entrypoint.parent[f"entrypoint{key}"] for key in _DRIVER_RESOURCES):
+            return set()
+        return self._script(resource, entrypoint, lambda script: script.job_findings(entrypoint.text, env))
 
     def _is_selected(self, group: str | None) -> bool:
         return not self.groups or group is None or group in self.groups
@@ -143,9 +182,10 @@ class _Checker:
     def _embedded(self, resource: Resource, string: Value) -> Iterator[Finding]:
         try:
             root = string.embedded()
+            refuse_invisible_keys(root)
         except InputError as error:
             origin = error.origin or string.origin
-            yield rules.EMBEDDED_YAML.at(origin, f"in {string.key}, {error.cause}", "Correct the YAML in it.")
+            yield rules.EMBEDDED_YAML.at(origin, f"in {string.key}, {error.cause}", error.remedy)
             return
         if string and not (string.is_scalar and (root.is_mapping or not root)):
             message = f"{string.key} must be a string that holds a YAML mapping"
@@ -158,6 +198,12 @@ class _Checker:
             yield from env_vars_findings(env["env_vars"], {**self.variables, **head})
             for platform in self.platforms:
                 yield from runtime_env_findings(env, platform)
+            if env["py_executable"].text:
+                yield from self._script(
+                    resource, env["py_executable"], partial(Script.worker_findings, env=env)
+                )
+        if string in resource.runtime_envs[:1]:
+            yield from self._entrypoint(resource, root)
         # With groups of different images, Ray may place a replica in another one.
         if not self.groups and not self.has_cuda:
             for actor in (value for value in values if value.key == "ray_actor_options"):

@@ -1,11 +1,11 @@
 """Check the launcher's shell commands against the lock. Nothing is run or expanded."""
 
 import re
-from collections.abc import Iterator
-from itertools import pairwise
+from collections.abc import Collection, Iterator
 from posixpath import basename
 
 from builder.errors import Origin
+from builder.formats.command_line import CONDA, PIP, CommandLine, parse
 from builder.formats.shell import commands_in
 from builder.formats.yaml_tree import Value
 from builder.model.layout import MAIN
@@ -13,16 +13,11 @@ from builder.model.manifests import Finding
 from builder.stages.manifests.findings import LAUNCHER_DOWNLOAD, LAUNCHER_INSTALL
 from builder.stages.manifests.packages import Contents
 
-_CONDA = ("conda", "mamba", "micromamba")
+CONDA_PROGRAMS = ("conda", "mamba", "micromamba")
 _PIP = re.compile(r"(.*/)?pip[\d.]*")
-_UPGRADES = {"-U", "--upgrade"}
-_REINSTALLS = {"--force-reinstall", "--reinstall", "-I", "--ignore-installed"}
-# The word after one of these options is its value, not a package.
-_WITH_VALUE = {
-    *("-i", "--index-url", "--extra-index-url", "--index", "-f", "--find-links", "--trusted-host", "--proxy"),
-    *("-c", "--constraint", "--channel", "-t", "--target", "--prefix", "--cache-dir", "--cert", "--timeout"),
-    *("--retries", "--no-binary", "--only-binary", "--upgrade-strategy", "-n", "--name", "-p", "--python"),
-}
+_REINSTALLS = ("--force-reinstall", "--reinstall", "-I", "--ignore-installed")
+# These options name something to install.
+_SOURCES = ("-r", "-e", "--requirement", "--requirements", "--editable", "--group")
 
 
 def command_findings(command: Value, image: Contents) -> Iterator[Finding]:
@@ -30,12 +25,14 @@ def command_findings(command: Value, image: Contents) -> Iterator[Finding]:
     env: str | None = MAIN
     for line, words in _commands_that_run(command.text):
         origin = command.origin_of_line(line)
-        if (name := _activated(words)) and not (env := image.env_named(name)):
+        if (name := activated(words)) and not (env := image.env_named(name)):
             yield image.unknown_env(name, origin)
         if any(_PIP.fullmatch(word) for word in words) and words[0] not in ("echo", "printf"):
             yield from _pip_findings(words, origin, image, env or MAIN)
-        elif (names := _arguments(words, "install")) and not {*_CONDA}.isdisjoint(map(basename, words[:2])):
-            yield _download(names, origin, image)
+        elif not {*CONDA_PROGRAMS}.isdisjoint(map(basename, words[:2])):
+            install = _subcommand(words, "install", CONDA)
+            if names := [*install.operands, *install.values("-f", "--file")]:
+                yield _download(names, origin, image)
 
 
 def _commands_that_run(script: str) -> Iterator[tuple[int, list[str]]]:
@@ -51,26 +48,28 @@ def _commands_that_run(script: str) -> Iterator[tuple[int, list[str]]]:
         found_ray = asks or (found_ray and "&&" in command.after)
 
 
-def _activated(words: list[str]) -> str | None:
+def activated(words: list[str]) -> str | None:
     match words:
-        case [program, "activate", *rest] if basename(program) in (*_CONDA, "source", "."):
+        case [program, "activate", *rest] if basename(program) in (*CONDA_PROGRAMS, "source", "."):
             return next((word for word in rest if not word.startswith("-")), "base")
-        case [program, "run", "-n" | "--name" | "-p" | "--prefix", name, *_] if basename(program) in _CONDA:
+        case [program, "run", "-n" | "--name" | "-p" | "--prefix", name, *_] if (
+            basename(program) in CONDA_PROGRAMS
+        ):
             return name
     return None
 
 
-def _arguments(words: list[str], subcommand: str) -> list[str]:
-    rest = words[words.index(subcommand) :] if subcommand in words else []
-    return [word for before, word in pairwise(rest) if before not in _WITH_VALUE and not word.startswith("-")]
+def _subcommand(words: list[str], name: str, with_value: Collection[str]) -> CommandLine:
+    return parse(words[words.index(name) + 1 :] if name in words else [], with_value, mixed=True)
 
 
 def _pip_findings(words: list[str], origin: Origin, image: Contents, env: str) -> Iterator[Finding]:
-    removed = [image.judge(name, env).locked for name in _arguments(words, "uninstall")]
-    undone, added = [locked for locked in removed if locked], []
-    for text in _arguments(words, "install"):
+    install = _subcommand(words, "install", PIP)
+    removed = [image.judge(name, env).locked for name in _subcommand(words, "uninstall", PIP).operands]
+    undone, added = [locked for locked in removed if locked], install.values(*_SOURCES)
+    for text in install.operands:
         verdict = image.judge(text, env)
-        replaces = not _REINSTALLS.isdisjoint(words) or not (_UPGRADES.isdisjoint(words) or verdict.exact)
+        replaces = install.has(*_REINSTALLS) or (install.has("-U", "--upgrade") and not verdict.exact)
         if verdict.locked and (verdict.contradicts or replaces):
             undone.append(verdict.locked)
         elif not verdict.met:

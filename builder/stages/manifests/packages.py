@@ -13,6 +13,7 @@ from builder.errors import Origin, nearest, shown
 from builder.model.layout import MAIN, prefix_of
 from builder.model.manifests import Finding
 from builder.model.ray_extras import Extras
+from builder.model.runtime import environment
 from builder.model.target import Target
 from builder.stages.manifests.findings import CONDA_ENV
 
@@ -33,6 +34,8 @@ class Contents:
         self.lock = target.lock
         self.name = target.name
         self.spec = shown(target.definition.path)
+        self.variables = environment(target.definition.spec.runtime)
+        self.workdir = target.definition.spec.runtime.workdir
         self._versions = {
             name: {canonicalize_name(package): version for package, version in env.versions().items()}
             for name, env in target.lock.all_envs.items()

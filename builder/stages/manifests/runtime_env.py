@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from builder.formats.yaml_tree import Value
 from builder.model.manifests import Finding
+from builder.stages.manifests.addresses import address_findings
 from builder.stages.manifests.findings import RUNTIME_CONFLICT, RUNTIME_DOWNLOAD, RUNTIME_REDUNDANT
 from builder.stages.manifests.packages import Contents
 
@@ -13,6 +14,7 @@ _INSTALLING_OPTIONS = ("-r", "--requirement", "-e", "--editable")
 def runtime_env_findings(env: Value, image: Contents) -> Iterator[Finding]:
     if env["image_uri"] or env["container"]:
         return  # It runs in another image.
+    yield from address_findings(env, image)
     conda = env["conda"]
     if conda.is_mapping or conda.text.endswith((".yml", ".yaml")):
         remedy = f"Bake it in as [envs.NAME] in {image.spec}, and write conda: NAME here."

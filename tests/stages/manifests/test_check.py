@@ -98,6 +98,52 @@ def test_a_runtime_env_is_compared_with_the_lock(check, runtime_env, ids):
     assert places(check(service(runtime_env))) == [(7, id) for id in ids]
 
 
+@pytest.mark.parametrize(
+    ("address", "ray", "packages", "words"),
+    [
+        ("s3://code/a.zip", "2.9.3", "smart_open", "needs boto3 to"),
+        ("S3://code/a.zip", "2.61.0", "", "needs smart-open and boto3 to"),
+        ("s3://code/a.zip", "2.61.0", "smart_open boto3", None),
+        ("gs://code/a.zip", "2.44.1", "smart_open boto3", "needs google-cloud-storage to"),
+        ("azure://code/a.zip", "2.48.0", "smart_open azure-storage-blob", "needs azure-identity to"),
+        ("azure://code/a.zip", "2.47.1", "", "cannot fetch azure://"),
+        ("abfss://code@a.example.com/a.zip", "2.50.0", "adlfs azure-identity", None),
+        ("https://example.com/a.zip", "2.44.1", "", "needs smart-open to"),
+        ("http://example.com/a.zip", "2.55.1", "smart_open", "cannot fetch http://"),
+        ("http://example.com/a.zip", "2.56.0", "smart_open", None),
+        ("s3a://code/a.zip", "2.61.0", "", "cannot fetch s3a://"),
+        ("future://code/a.zip", "2.99.0", "", None),
+        ("file:///a.zip", "2.44.1", "", None),
+        ("${CODE}/a.zip", "2.44.1", "", None),
+    ],
+)
+def test_an_address_needs_its_schemes_clients(check, address, ray, packages, words):
+    image = target(ray=ray, pip=dict.fromkeys(packages.split(), "1"))
+    for env in (f"{{working_dir: '{address}'}}", f"{{py_modules: [lib, '{address}']}}"):
+        findings = check(service(env), image, ignore=["ray-version", "auth-token"])
+        assert [(each.line, each.severity) for each in findings] == [(7, "error")] * bool(words)
+        assert all(words in each.message for each in findings)
+
+
+def test_a_client_in_the_runtime_env_itself_does_not_count(check):
+    text = service("{working_dir: 's3://code/a.zip', pip: [boto3, smart_open]}")
+    assert places(check(text, ignore=["runtime-download"])) == [(7, "runtime-client")]
+
+
+def test_a_deployments_runtime_env_is_read_in_both_kinds_of_serve_config(check):
+    env = "{working_dir: 'gs://code/a.zip'}"
+    new = service(f"{{}}\n              deployments: [{{ray_actor_options: {{runtime_env: {env}}}}}]")
+    old = "kind: RayService\nspec:\n  serveConfig:\n    deployments:\n"
+    old += f'    - rayActorOptions: {{runtimeEnv: "{env}"}}'
+    assert (places(check(new)), places(check(old))) == ([(8, "runtime-client")], [(5, "runtime-client")])
+
+
+@pytest.mark.parametrize("lines", ["env_vars:\n    \u00a0\u00a0A: b", "a: b\n    pip:\u00a0[x]\n    c: d"])
+def test_a_no_break_space_inside_a_runtime_env_is_named(check, lines):
+    [finding] = check(f"kind: RayJob\nspec:\n  runtimeEnvYAML: |\n    {lines}\n")
+    assert (finding.id, "no-break space" in finding.message + finding.remedy) == ("embedded-yaml", True)
+
+
 def test_a_wrong_env_name_gets_the_nearest(check):
     [finding] = check(service("{conda: minimal-exmaple}"))
     assert finding.remedy.startswith("Did you mean minimal-example?")
@@ -212,6 +258,14 @@ def test_a_proxy_whose_effect_is_unknown_is_a_warning(check):
         ("conda run -n train python x.py", ["conda-env"]),
         ("pip install -U -i http://index numpy==1.26.4  # not torch", []),
         ("conda activate minimal-example && pip install humanize", []),
+        ("pip install --progress-bar off --root-user-action=ignore --log a.log -qi http://index numpy", []),
+        ("uv pip install --link-mode copy -n --index-strategy unsafe-best-match numpy", []),
+        ("pip uninstall -y --log numpy lz4", []),
+        ("pip install -qU numpy", ["launcher-install"]),
+        ("pip install -qrmore.txt", ["launcher-download"]),
+        ("pip install --editable=.", ["launcher-download"]),
+        ("conda install --solver libmamba --revision 2", []),
+        ("conda install --file=packages.txt", ["launcher-download"]),
         ("which ray || pip install -U ray", []),
         ('echo "conda activate x; pip install y" >> ~/.bashrc', []),
         ("source venv/bin/activate; echo it's", []),

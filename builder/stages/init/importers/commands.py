@@ -9,7 +9,7 @@ from pathlib import Path
 
 from builder.adapters.files import read_text
 from builder.errors import Origin
-from builder.formats.pip_syntax import WITH_VALUE
+from builder.formats import command_line
 from builder.formats.shell import Command, commands_in
 from builder.formats.yaml_tree import yaml_documents
 from builder.model.definition import Located
@@ -26,9 +26,6 @@ _HOUSEKEEPING = re.compile(
     r"(apt(-get)?( -\S+)* (update|clean|autoclean|autoremove)|(conda|mamba|micromamba) (clean|init)"
     r"|pip cache|rm -\w+ /var/(lib/apt/lists|cache/apt)\S*$|set -\w+|true$|(which|command -v) ray$)"
 )
-_PIP_WITH_VALUE = (*WITH_VALUE, "-r", "-c", "-e", "-i", "-f", "-t", "--target", "--prefix", "--cache-dir")
-_PIP_WITH_VALUE += ("--proxy", "--cert", "--timeout", "--default-timeout", "--retries", "--upgrade-strategy")
-_PIP_WITH_VALUE += ("--progress-bar", "--root-user-action", "--python", "--index-strategy")
 _PIP_WITH_PATH = ("-r", "--requirement", "-c", "--constraint", "-e", "--editable")
 _PATH = re.compile(r"^[.~]|/|\.whl$")
 # These options change how pip installs, not what it installs.
@@ -37,7 +34,6 @@ _PIP_IGNORED = re.compile(
     r"|ignore-installed|(default-)?timeout|progress-bar|root-user-action|break-system-packages|no-input"
     r"|disable-pip-version-check|no-warn-script-location)"
 )
-_CONDA_WITH_VALUE = ("-n", "--name", "-p", "--prefix", "-c", "--channel", "-f", "--file", "--solver")
 
 Locate = Callable[[str], Path | None]
 
@@ -124,7 +120,7 @@ class ScriptReader:
 
     def _pip(self, arguments: list[str], line: Located) -> None:
         env = self.draft.env(self.env)
-        for option, value in self._arguments(arguments, _PIP_WITH_VALUE, line):
+        for option, value in self._arguments(arguments, command_line.PIP, line):
             is_path = option in _PIP_WITH_PATH if option else bool(_PATH.search(value))
             if is_path and "://" not in value:
                 place, bracket, extras = value.partition("[")
@@ -152,7 +148,7 @@ class ScriptReader:
                     self.draft.note(f"{value} lost its version, which is another distribution's", line.origin)
 
     def _conda(self, arguments: list[str], line: Located) -> None:
-        parsed = list(self._arguments(arguments, _CONDA_WITH_VALUE, line))
+        parsed = list(self._arguments(arguments, command_line.CONDA, line))
 
         def values(*options: str) -> list[str]:
             return [value for option, value in parsed if option in options]

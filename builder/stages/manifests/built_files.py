@@ -1,0 +1,77 @@
+"""The names of the files in an image's last build. A lock lists packages, but not what is in them."""
+
+import posixpath
+import tarfile
+from collections.abc import Iterable, Mapping
+
+from builder.adapters.archive import decompressed
+from builder.adapters.cache import Cache
+from builder.errors import ImagebuildError
+from builder.model.target import Target
+from builder.progress import log
+from builder.project import Project
+
+# What a listing says of a path. A link has an arrow and its target.
+_PLAIN, _EXECUTABLE, _LINK = "", "x", "->"
+_MOST_LINKS = 40
+
+
+class BuiltFiles:
+    def __init__(self, layers: Iterable[Mapping[str, str]]) -> None:
+        self._paths: dict[str, str] = {}
+        for layer in layers:
+            for folder, name in (posixpath.split(path) for path in layer if "/.wh." in path):
+                gone = posixpath.join(folder, "" if name == ".wh..wh..opq" else name.removeprefix(".wh."))
+                below = gone.rstrip("/") + "/"
+                self._paths = {
+                    p: is_ for p, is_ in self._paths.items() if p != gone and not p.startswith(below)
+                }
+            self._paths |= layer
+
+    def can_run(self, path: str) -> bool:
+        return self._paths.get(self._real(path)) == _EXECUTABLE
+
+    def has_module(self, path: str) -> bool:
+        """Whether there is a package at the path, or a file with any suffix."""
+        real = self._real(path)
+        return real in self._paths or any(each.startswith((f"{real}.", f"{real}/")) for each in self._paths)
+
+    def _real(self, path: str) -> str:
+        real, waiting, links = "/", path.split("/"), 0
+        while waiting and links < _MOST_LINKS:
+            step = posixpath.normpath(posixpath.join(real, waiting.pop(0)))
+            if (entry := self._paths.get(step, _PLAIN)).startswith(_LINK):
+                target, links = entry.removeprefix(_LINK), links + 1
+                real, waiting = "/" if target.startswith("/") else real, target.split("/") + waiting
+            else:
+                real = step
+        return real
+
+
+def built_files(project: Project, target: Target) -> BuiltFiles | None:
+    """None unless the cache holds a build of the spec, lock and app as they are now."""
+    from builder.stages.build.image import built_image
+
+    try:
+        with project.cache.in_use():
+            layers = built_image(project, target).layers
+            return BuiltFiles(layer_listing(project.cache, layer.digest) for layer in layers)
+    except (ImagebuildError, OSError) as error:
+        log.debug("the image's files are unknown: %s", error)
+        return None
+
+
+def layer_listing(cache: Cache, digest: str) -> dict[str, str]:
+    blob = cache.blobs.path(digest)
+    listing: dict[str, str] | None = cache.read_record("listings", blob.name)
+    if listing is None:
+        with decompressed(blob) as stream, tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16) as tar:
+            listing = {posixpath.normpath("/" + each.name.lstrip("/")): _described(each) for each in tar}
+        cache.write_record("listings", blob.name, listing)
+    return listing
+
+
+def _described(member: tarfile.TarInfo) -> str:
+    if member.issym():
+        return _LINK + member.linkname
+    return _EXECUTABLE if member.mode & 0o111 and not member.isdir() else _PLAIN
