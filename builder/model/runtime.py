@@ -1,7 +1,10 @@
 """The variables and settings files that a running cluster gets."""
 
+import re
+from collections.abc import Mapping
+
 from builder.model.layout import CA_BUNDLE, CONDA_PREFIX, HOME, MAIN_PREFIX, SYSTEM_PATH, site_packages
-from builder.model.spec import Runtime
+from builder.model.spec import VARIABLE_NAME, Runtime
 
 # Clients compare hosts as text, and only some understand ranges, so loopback is listed in every form.
 # There is no IPv6 range, because httpx cannot start with one in the list.
@@ -44,8 +47,10 @@ def search_path(system: str = SYSTEM_PATH) -> str:
     return f"{MAIN_PREFIX}/bin:{CONDA_PREFIX}/condabin:{system}"
 
 
-def environment(runtime: Runtime) -> dict[str, str]:
-    """The image's ENV. The spec's own variables win."""
+def environment(
+    runtime: Runtime, packages: Mapping[str, str] | None = None, base: Mapping[str, str] | None = None
+) -> dict[str, str]:
+    """The image's ENV: the defaults, then what its `packages` need, then [runtime]. `base` only expands."""
     variables = {
         "PATH": search_path(),
         "HOME": HOME,
@@ -54,6 +59,7 @@ def environment(runtime: Runtime) -> dict[str, str]:
         "RAY_CONDA_HOME": CONDA_PREFIX,
         # gRPC's fork handlers break about one first Ray Client connection in ten (ray-project/ray#63202).
         "GRPC_ENABLE_FORK_SUPPORT": "0",
+        **(packages or {}),
     }
     # uv reads none of pip's settings.
     if runtime.pip_index:
@@ -67,7 +73,36 @@ def environment(runtime: Runtime) -> dict[str, str]:
     if _expects_proxy(runtime):
         exempt = ",".join(dict.fromkeys((*NO_PROXY, *runtime.no_proxy)))
         variables |= dict.fromkeys(("no_proxy", "NO_PROXY"), exempt)
-    return variables | runtime.env
+    below = {**(base or {}), **variables}
+    return variables | {name: expanded(name, text, below.get(name, "")) for name, text in runtime.env.items()}
+
+
+def expanded(name: str, text: str, below: str) -> str:
+    """Replace a variable's own name in its value with the value `below`. Any other $ stays text."""
+    plain = _reference(name)
+    # ${NAME:+word} and ${NAME:-word}, where the word may name the variable again.
+    choice = rf"\$\{{{name}:([+-])((?:{plain}|[^{{}}])*)\}}"
+    if below:
+        text = re.sub(choice, lambda found: found[2] if found[1] == "+" else f"${{{name}}}", text)
+        return re.sub(plain, lambda _: below, text)
+    text = re.sub(choice, lambda found: "" if found[1] == "+" else found[2], text)
+    # A separator goes with it, because an empty entry in a search path means the working directory.
+    return re.sub(rf"^(?:{plain}[:, ])+|[:, ]{plain}(?=[:, ]|\Z)|{plain}", "", text)
+
+
+def extended(name: str, text: str, parent: str) -> str:
+    """A variable that a spec sets over its parent's. The result may still name the value below both."""
+    if not VARIABLE_NAME.fullmatch(name):
+        return text  # The spec's validation comes later, and refuses the name.
+    return expanded(name, text, re.sub(_reference(name), lambda _: f"${{{name}}}", parent))
+
+
+def names_itself(name: str, text: str) -> bool:
+    return bool(re.search(rf"{_reference(name)}|\$\{{{name}:[+-]", text))
+
+
+def _reference(name: str) -> str:
+    return rf"(?:\${name}(?![A-Za-z0-9_])|\$\{{{name}\}})"
 
 
 def settings_files(runtime: Runtime, python: str) -> dict[str, str]:

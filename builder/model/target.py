@@ -1,6 +1,7 @@
 """One image for one platform, with a current lock. Every stage after `lock` works on a target."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from builder.model.definition import Definition
@@ -13,6 +14,10 @@ class Target:
     definition: Definition
     lock: Lock
     build_dir: Path
+    base_variables: Mapping[str, str] = field(default_factory=dict)
+    """The base image's ENV. The lock holds only a part of it."""
+    activation: Mapping[str, str] = field(default_factory=dict)
+    """The variables that activating the main env sets. Only running its scripts can tell them."""
 
     @property
     def name(self) -> str:

@@ -6,14 +6,14 @@ import posixpath
 import re
 import ssl
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from builder.adapters.files import file_sha256, read_text
 from builder.errors import InputError, Origin, shown
 from builder.formats.dockerignore import Ignored
 from builder.model.definition import Definition
-from builder.model.layout import HOME
+from builder.model.layout import CONDA_PREFIX, HOME, MAIN_PREFIX
 from builder.model.plan import AppFile, CopiedFolder
 from builder.model.target import Target
 from builder.progress import log
@@ -44,6 +44,12 @@ def read_copies(target: Target) -> tuple[CopiedFolder, ...]:
     if workdir not in (HOME, "/", *(copy.folder for copy in copies)):
         copies.append(CopiedFolder(workdir, ()))
     return tuple(copies)
+
+
+def reach_prefixes(copies: Iterable[CopiedFolder]) -> bool:
+    """Whether a copy lands in a conda prefix, where its place depends on the folders of the packages."""
+    paths = (posixpath.join(copy.folder, file.path, "") for copy in copies for file in copy.files)
+    return any(path.startswith((f"{CONDA_PREFIX}/", f"{MAIN_PREFIX}/")) for path in paths)
 
 
 def _normal(path: str) -> str:
