@@ -22,6 +22,7 @@ from builder.stages.build.base_layers import inheriting
 from builder.stages.build.compare import differences
 from builder.stages.build.disk import require_space
 from builder.stages.build.load import assemble, load_image
+from builder.stages.build.local_wheels import current_plan, unbuilt_below, with_local_wheels
 from builder.stages.build.steps import build_steps, bytecode_key
 from builder.stages.plan.steps import plan_image
 
@@ -56,11 +57,11 @@ def build_image(project: Project, target: Target, options: BuildOptions) -> Buil
 
 def built_image(project: Project, target: Target) -> Image:
     """The image of the last build. Raises if there is none, or if its inputs have changed since."""
-    plan, last = plan_image(target), records.last_build(project.cache, target.build_dir)
+    last = records.last_build(project.cache, target.build_dir)
     remedy = f"Run imagebuild build {target.name}"
     if last is None or not all(project.cache.blobs.has(layer.digest) for layer in last.layers):
         raise RefusedError(f"{target} is not built", remedy)
-    if last.plan_key != plan.key:
+    if last.plan_key != (plan := current_plan(project, target)).key:
         raise RefusedError(f"the spec, lock or app files of {target} changed after it was built", remedy)
     return _assemble(project, target, plan, last.layers)
 
@@ -74,7 +75,7 @@ def loaded_tag(project: Project, target: Target) -> str:
     except RefusedError:
         # The cache may have been pruned while the engine still has the current image.
         labels = (engine.inspect(tag) or {}).get("Config", {}).get("Labels") or {}
-        if labels.get(_PLAN_LABEL) != plan_image(target).key:
+        if _PLAN_LABEL not in labels or labels[_PLAN_LABEL] != current_plan(project, target).key:
             raise
         return tag
     if not _load(project, engine, image, tag):
@@ -95,8 +96,13 @@ def _render(cache: Cache, target: Target, plan: Plan) -> None:
 def _build(project: Project, target: Target, plan: Plan, options: BuildOptions) -> tuple[Image, set[str]]:
     """Return the image, and the names of the steps that came from the cache."""
     cache = project.cache
-    if options.cache_from and options.use_cache and not options.offline:
-        _take_pushed_layers(project, plan, options.cache_from, options.compression)
+    pushed = options.cache_from if options.use_cache and not options.offline else None
+    if pushed and plan.local_wheels:  # They are built on the lowest layers.
+        _take_pushed_layers(project, plan, pushed, options.compression)
+    fresh = unbuilt_below(project, plan, options)
+    plan = with_local_wheels(project, target, plan, options)
+    if pushed:
+        _take_pushed_layers(project, plan, pushed, options.compression)
     ready: dict[Step, list[Layer]] = {}
     missing: list[Step] = []
 
@@ -125,7 +131,7 @@ def _build(project: Project, target: Target, plan: Plan, options: BuildOptions) 
         by_name = {layer.name: layer for step in plan.steps for layer in ready[step]}
         layers = [by_name[name] for name in plan.layers]
     records.remember_build(cache, target.build_dir, plan, layers, _blob_keys(plan))
-    return _assemble(project, target, plan, layers, options.offline), {step.name for step in ready}
+    return _assemble(project, target, plan, layers, options.offline), {step.name for step in ready} - fresh
 
 
 def _blob_keys(plan: Plan) -> list[str]:
