@@ -25,9 +25,7 @@ def tagged_version(folder: Path, name: str) -> str | None:
 def git_ignored(folder: Path) -> set[str]:
     """The untracked files and folders that a .gitignore names. One user's own settings do not count."""
     arguments = ["--others", "--ignored", "--directory", "--exclude-per-directory=.gitignore"]
-    paths = {path.rstrip("/") for path in _git(folder, "ls-files", "-z", *arguments).split("\0") if path}
-    # A folder that is ignored as a whole is no part of the repository around it.
-    return set() if "." in paths else paths
+    return {path.rstrip("/") for path in _git(folder, "ls-files", "-z", *arguments).split("\0") if path}
 
 
 def _git(folder: Path, *arguments: str) -> str:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from builder.adapters.files import read_text
 from builder.errors import Origin
+from builder.formats.pip_locations import PROJECT_FILES
 from builder.formats.toml_file import Toml
 from builder.model.definition import BuildSystem, Located
 
@@ -38,11 +38,11 @@ def read_build_system(folder: Path, toml: Toml) -> BuildSystem:
     if system["requires"].value is None:
         requires.append(Located("setuptools", system.origin))
     requires += [Located(name, system.origin) for name in _ASKS_FOR.get(module, ())]
+    texts = build_texts(folder)
     if module == "setuptools":
         files = [folder / "setup.cfg", folder / "setup.py"]
-        texts = [read_text(path) if path.is_file() else "" for path in files]
         origin = Origin(next((path for path in reversed(files) if path.is_file()), toml.path))
-        requires += [Located(text, origin) for text in setup_requires(*texts)]
+        requires += [Located(text, origin) for text in setup_requires(*(texts[path.name] for path in files))]
     if module == "hatchling":
         for table in (tool["hatch"]["build"], tool["hatch"]["build"]["targets"]["wheel"]):
             hooks = [hook for hook in table["hooks"].table().values() if _is_enabled(hook)]
@@ -55,7 +55,17 @@ def read_build_system(folder: Path, toml: Toml) -> BuildSystem:
         tools=frozenset(names),
         compiles=not names.isdisjoint(_COMPILING),
         asks_git=not names.isdisjoint(_VERSIONING) or tool["pdm"]["version"]["source"].value == "scm",
+        has_fallback_version=any(re.search("fallback[-_]version", text) for text in texts.values()),
     )
+
+
+def build_texts(folder: Path) -> dict[str, str]:
+    """The text of each build file, to search. It is empty if the file is missing."""
+    texts = dict.fromkeys(PROJECT_FILES, "")
+    for name in PROJECT_FILES:
+        with suppress(OSError):
+            texts[name] = (folder / name).read_text("utf-8-sig", errors="replace")
+    return texts
 
 
 def _is_enabled(hook: Toml) -> bool:

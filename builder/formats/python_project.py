@@ -54,8 +54,10 @@ class Folder:
         functions = {name: _FUNCTION.fullmatch(target.strip()) for name, target in self.scripts.items()}
         scripts = {name: f"{f[1]}:{f[2]}" for name, f in functions.items() if f and _COMMAND.fullmatch(name)}
         version = self.version if re.fullmatch(r"\d[\w.+!]*", self.version) else "0"
-        # An unpacked sdist has its version in PKG-INFO.
-        is_tagged = self.build.asks_git and version == "0" and not (self.path / "PKG-INFO").is_file()
+        # Poetry's plug-in wants 0.0.0 as a placeholder. An unpacked sdist has its version in PKG-INFO.
+        is_tagged = (
+            self.build.asks_git and version in ("0", "0.0.0") and not (self.path / "PKG-INFO").is_file()
+        )
         return LocalPackage(
             name=self.name,
             version=version,

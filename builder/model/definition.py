@@ -43,6 +43,8 @@ class BuildSystem:
     """Whether its settings call for a compiler. Its source files may call for one too."""
     asks_git: bool
     """Whether one of its tools can take the version from git."""
+    has_fallback_version: bool
+    """Whether it names a version to use where there is no git."""
 
 
 @dataclass(frozen=True)

@@ -4,17 +4,21 @@ The image then depends on the wheels and not on their folders. A file that a bac
 manifest that pins this very image, cannot change the digest.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from zipfile import ZipFile
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from builder.adapters.engine import connect
+from builder.adapters.process import redact
 from builder.adapters.sources.fetcher import Fetcher
 from builder.errors import RefusedError, SurroundingsError
 from builder.model.building import BuildOptions
+from builder.model.layout import prefix_of, site_packages
 from builder.model.oci import Layer
 from builder.model.plan import LocalWheel, Plan, Step
 from builder.model.target import Target
@@ -25,6 +29,7 @@ from builder.stages.build.disk import require_space
 from builder.stages.build.steps import build_local_wheels
 from builder.stages.plan.local_packages import warn_of_new_tag
 from builder.stages.plan.scripts.local_needs import read_metadata, requirements, unmet
+from builder.stages.plan.scripts.wheels import BadWheel, installed_files
 from builder.stages.plan.steps import plan_image
 
 
@@ -60,10 +65,11 @@ def computed_requirements(project: Project, target: Target) -> dict[tuple[str, s
     plan, markers = plan_image(target), target.platform.markers(target.lock.python)
     steps = [step for step in plan.local_wheels if step.package.computed_at]
     with project.cache.in_use():
-        return {
-            (step.env, step.package.name): requirements(read_metadata(path), step.extras, markers)
-            for step, path in _wheels(project, target, plan, steps, BuildOptions()).items()
-        }
+        found = {}
+        for step, path in _wheels(project, target, plan, steps, BuildOptions()).items():
+            with _reading(step):
+                found[step.env, step.package.name] = requirements(read_metadata(path), step.extras, markers)
+    return found
 
 
 def _wheels(
@@ -93,6 +99,15 @@ def _wheels(
     return found | build_local_wheels(plan, waiting, ready, engine, cache, replace(options, use_cache=False))
 
 
+@contextmanager
+def _reading(step: LocalWheel) -> Iterator[None]:
+    try:
+        yield
+    except (BadWheel, ValueError) as error:
+        cause = f"the wheel of {step.package.name} cannot be installed: {redact(str(error))}"
+        raise RefusedError(cause, "Correct the package's metadata.", step.package.origin) from None
+
+
 def _check(target: Target, env: str, wheels: Mapping[LocalWheel, Path]) -> None:
     lock, found = target.lock, {step: read_metadata(path) for step, path in wheels.items()}
     locked, markers = lock.all_envs[env].versions(), lock.platform.markers(lock.python)
@@ -114,7 +129,10 @@ def _check(target: Target, env: str, wheels: Mapping[LocalWheel, Path]) -> None:
         offered = set(map(canonicalize_name, metadata.get_all("Provides-Extra", [])))
         if package.computed_at and (unknown := [extra for extra in step.extras if extra not in offered]):
             raise RefusedError(f"{package.name} has no extra {unknown[0]}", "Correct it.", package.origin)
-        if lacking := unmet(metadata, step.extras, markers, lock.python, versions):
+        with _reading(step), ZipFile(wheels[step]) as wheel:
+            installed_files(wheel, prefix_of(env), site_packages(lock.python))
+            lacking = unmet(metadata, step.extras, markers, lock.python, versions)
+        if lacking:
             remedy = f"Run imagebuild lock {target.name}. If that does not help, "
             remedy += "change python, or add the requirement to pip in the spec, or correct the package."
             raise RefusedError(

@@ -1,7 +1,6 @@
 """Runs one build's steps in the engine, and owns the containers and images that they need."""
 
 import secrets
-import socket
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
@@ -23,7 +22,6 @@ class Runner:
         self._engine, self._blobs, self._platform, self._scratch = engine, blobs, platform, scratch
         self._once, self._lock = Once(), Lock()
         self._cleanup: ExitStack | None = ExitStack()
-        _remove_abandoned(engine, scratch)
 
     def stop(self) -> None:
         """Remove the build's containers and temporary images, which also ends the threads waiting on them."""
@@ -35,10 +33,8 @@ class Runner:
     @contextmanager
     def open(self, image: str, *volumes: str) -> Iterator[BuildContainer]:
         """Start a container. Volumes are faster than its own files, especially with a rootless engine."""
-        owner, command = f"{socket.gethostname()}:{self._scratch}", ["/usr/bin/sleep", "infinity"]
-        starting = self._engine.container(
-            image, command, owner=owner, hostname="imagebuild", volumes=[WORK, *volumes]
-        )
+        command = ["/usr/bin/sleep", "infinity"]
+        starting = self._engine.container(image, command, hostname="imagebuild", volumes=[WORK, *volumes])
         with self._cleanup_on_stop() as cleanup:
             container = cleanup.enter_context(starting)
         yield BuildContainer(container, self._scratch)
@@ -84,11 +80,3 @@ class Runner:
 
 def kept_tag(key: str) -> str:
     return f"{STEP_IMAGE}:{key[-24:]}"
-
-
-def _remove_abandoned(engine: Engine, scratch: Path) -> None:
-    """Remove the containers of killed builds, recognised by their scratch folder being gone."""
-    for container, owner in engine.owners().items():
-        host, _, path = owner.partition(":")
-        if host == socket.gethostname() and Path(path).parent == scratch.parent and not Path(path).exists():
-            engine.remove_container(container)

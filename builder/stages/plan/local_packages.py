@@ -18,6 +18,8 @@ from builder.progress import log
 from builder.stages.plan.local_sources import source_files, tracked
 
 MAX_SOURCE_BYTES = 1_000_000_000
+# Hatch drops a whole .gitignore if a pattern, such as `.*` or `tmp`, matches the project's own path.
+_ROOT = "/wheel-source"
 # Each of these gives a backend the version that it would otherwise ask git for.
 _VERSION_VARIABLES = (
     *("SETUPTOOLS_SCM_PRETEND_VERSION", "PDM_BUILD_SCM_VERSION", "PBR_VERSION"),
@@ -32,20 +34,23 @@ def build_files(package: LocalPackage, locked: LockedFolder, target: Target) -> 
         _refuse_huge(package, sources)
         # The folder's own name may differ between checkouts. It lies deep enough for every `..` in a path.
         depth = max(name.split("/").count("..") for name in sources)
-        folder = "source/" + "_/" * max(depth - 1, 0) + "_project"
-        files = {posixpath.normpath(f"{folder}/{name}"): _read(path) for name, path in sources.items()}
+        folder = "wheel-above/" * max(depth - 1, 0) + "wheel-project"
+        files = {posixpath.normpath(f"source/{folder}/{name}"): _read(path) for name, path in sources.items()}
     except OSError as error:
         cause = f"cannot read {shown(Path(error.filename or package.path))}: {error.strerror}"
         raise InputError(cause, "Make it readable, or list it in .dockerignore.", package.origin) from None
-    version = locked.version or (package.version if package.build.asks_git else "0")
+    # Some tools ask git even if the version is stated.
+    is_stated = package.build.asks_git and package.version not in ("0", "0.0.0")
+    version = locked.version or (package.version if is_stated else None)
     lists_files = "setuptools-scm" in package.build.tools and "PKG-INFO" not in sources
     settings = {
         "name": package.name,
+        "root": _ROOT,
         "folder": folder,
         "backend": package.build.backend,
         "backend_path": package.build.backend_path,
         "locked": {tool.name: tool.version for tool in locked.build_requires},
-        "variables": dict.fromkeys(_VERSION_VARIABLES, version) if locked.version or version != "0" else {},
+        "variables": dict.fromkeys(_VERSION_VARIABLES, version) if version else {},
         "tracked": tracked(package, set(sources)) if lists_files else [],
     }
     tools = {f"requires/{tool.file}": tool for tool in locked.build_requires}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from builder.adapters.archive import parents
 from builder.adapters.checkout import git_ignored
-from builder.adapters.files import read_text
+from builder.formats.build_system import build_texts
 from builder.formats.pip_locations import PROJECT_FILES, is_project
 from builder.formats.toml_file import read_toml
 from builder.model.definition import LocalPackage
@@ -52,6 +52,8 @@ def source_files(package: LocalPackage, target: Target) -> dict[str, Path]:
 def tracked(package: LocalPackage, names: set[str]) -> list[str]:
     """The files that git has, or would add. Some backends ask git, which the build does not have."""
     ignored = git_ignored(package.path)
+    if not ignored.isdisjoint([".", *PROJECT_FILES]):
+        ignored = set()  # The package is no part of the repository around it.
     return sorted(n for n in names if not n.startswith("../") and ignored.isdisjoint([n, *parents(n)]))
 
 
@@ -81,8 +83,8 @@ def _can_follow(link: Path, outer: tuple[Path, ...]) -> bool:
 
 def _named_above(folder: Path) -> Iterator[str]:
     """The paths outside the folder that its build files spell out, such as ../README.md."""
-    for file in filter(Path.is_file, (folder / name for name in PROJECT_FILES)):
-        for above in map(posixpath.normpath, _PATH_ABOVE.findall(read_text(file))):
+    for text in build_texts(folder).values():
+        for above in map(posixpath.normpath, _PATH_ABOVE.findall(text)):
             path = Path(os.path.realpath(folder / above))
             if above.startswith("../") and not is_project(path) and not folder.resolve().is_relative_to(path):
                 yield above

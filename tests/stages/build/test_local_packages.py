@@ -1,7 +1,11 @@
+import shutil
+
 import pytest
 
-from builder.adapters.engine import connect
-from tests.stages.build.conftest import rebuilt
+from builder.adapters.engine import connect, unique_name
+from tests.indexes import commit
+from tests.servers import output_of
+from tests.stages.build.conftest import Copy, rebuilt
 
 pytestmark = [pytest.mark.engine, pytest.mark.online]
 
@@ -11,6 +15,53 @@ name = "Team.Tools"
 version = "1.2"
 dependencies = ["pyyaml"]
 scripts = { greet = "team_tools:main" }
+entry-points.plugins = { one = "team_tools:main" }
+
+[build-system]
+requires = ["flit-core"]
+build-backend = "flit_core.buildapi"
+
+[tool.flit.module]
+name = "team_tools"
+"""
+# It takes its version and its data files from git, and needs the next one.
+TAGGED = """\
+[project]
+name = "tagged"
+dynamic = ["version"]
+dependencies = ["computed[more]"]
+
+[build-system]
+requires = ["setuptools", "setuptools-scm"]
+build-backend = "setuptools.build_meta"
+
+[tool.setuptools_scm]
+
+[tool.uv.sources]
+computed = { path = "../computed" }
+"""
+COMPUTED = """\
+from setuptools import Extension, setup
+
+setup(
+    name="computed",
+    version=open("../VERSION").read(),
+    install_requires=open("needs.txt").readlines(),
+    extras_require={"more": ["iniconfig"]},
+    ext_modules=[Extension("fast", ["fast.c"])],
+    data_files=[("share/computed", ["needs.txt"])],
+)
+"""
+FAST = """\
+#include <Python.h>
+static PyModuleDef module = {PyModuleDef_HEAD_INIT, "fast"};
+PyMODINIT_FUNC PyInit_fast(void) { return PyModule_Create(&module); }
+"""
+PROBE = """
+import fast, humanize, iniconfig, os, tagged
+from importlib.metadata import version
+print(version("tagged"), version("computed"), *os.listdir("/opt/python/share/computed"))
+print(*sorted(os.listdir(tagged.__path__[0])))
 """
 
 
@@ -31,7 +82,46 @@ def test_a_local_folder_is_installed_and_its_edits_leave_the_lock_current(serve)
             said = container.run(["bash", "-c", "greet && pip show --files team-tools"]).stdout
         assert said.startswith("hello\nName: team-tools\nVersion: 1.2\n")
         assert "team_tools/__init__.py" in said
+        assert "team_tools-1.2.dist-info/entry_points.txt" in said
         assert "a.key" not in said
+        # The wheel leaves this file out, so the build is still current.
+        serve.write({"tools/deploy.yaml": image["digest"]})
         serve.run("verify", "--check", "requirements").ok()
+        assert serve.build()["digest"] == image["digest"]
     finally:
         connect().remove_image(image["tag"])
+
+
+@pytest.mark.slow
+def test_packages_that_need_git_a_compiler_and_their_own_code_build_alike_on_every_route(serve, tmp_path):
+    serve.rename("test-local-routes")
+    serve.set(packages={"pip": ["../tagged"]})
+    files = {"tagged/pyproject.toml": TAGGED, "tagged/src/tagged/__init__.py": "", "VERSION": "3.1"}
+    files |= {"tagged/src/tagged/data.json": "", ".gitignore": "local.json\nbuild/"}
+    files |= {"computed/setup.py": COMPUTED, "computed/fast.c": FAST, "computed/needs.txt": "humanize"}
+    commit(serve.root, files)
+    output_of("git", "-C", serve.root, "tag", "v2.5")
+    serve.run("lock").ok()
+    serve.run("bundle", "export", tmp_path / "bundle.tar").ok()
+    serve.write({"tagged/src/tagged/local.json": "", "tagged/build/lib/tagged/stale.py": ""})
+    image, plain = serve.run("build", "--json").ok().json["images"][0], unique_name("plain")
+    try:
+        serve.run("fetch").ok()
+        output_of("docker", "build", "--network=none", "--force-rm", "--tag", plain, serve.context)
+        for tag in (image["tag"], plain):
+            with connect().container(tag, ["sleep", "60"]) as container:
+                done = container.run(["python", "-c", PROBE])
+            assert done.stdout == "2.5 3.1 needs.txt\n__init__.py __pycache__ data.json\n", done.stderr
+    finally:
+        for tag in (image["tag"], plain):
+            connect().remove_image(tag)
+
+    # The bundle has no repository, and with the records gone, both wheels are built again.
+    (site := Copy(tmp_path / "site", serve.name, serve.cache)).root.mkdir()
+    site.run("bundle", "import", tmp_path / "bundle.tar").ok()
+    shutil.rmtree(serve.cache.root / "records/blobs")
+    assert site.build("--offline")["digest"] == image["digest"]
+
+    site.write({"computed/needs.txt": "humanize<1"})
+    refused = site.run("build", "--no-load")
+    assert (refused.code, "the wheel of computed needs humanize<1" in refused.stderr) == (1, True)

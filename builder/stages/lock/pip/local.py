@@ -90,11 +90,13 @@ def _has_compiled_sources(root: Path) -> bool:
     return False
 
 
-def _version(package: LocalPackage, old: LockedFolder | None) -> str:
+def _version(package: LocalPackage, old: LockedFolder | None) -> str | None:
     """The nearest tag alone. With the commit in it, committing the lock would change the version."""
     # A shallow clone has no tags, and a bundle has no repository.
     if version := tagged_version(package.path, package.name) or (old and old.version):
         return version
+    if package.build.has_fallback_version:
+        return None
     message = "%s: %s takes its version from git, which has no tag for it, so its version is 0"
     log.warning(message, package.origin, package.name)
     return "0"

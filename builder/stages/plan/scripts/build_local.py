@@ -12,6 +12,7 @@ import importlib
 import io
 import json
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -40,7 +41,8 @@ def main(settings: dict[str, Any]) -> None:
     os.umask(0o022)
     venv, prefix = WORK / "venv", sys.prefix
     create_venv(venv, with_file_finder=bool(settings["tracked"]))
-    for path in (WORK / "source").rglob("*"):
+    root = Path(shutil.move(str(WORK / "source"), settings["root"]))
+    for path in root.rglob("*"):
         # Cython keeps a C file, which may be stale, unless its source is newer.
         os.utime(path, (EPOCH + 2 * (path.suffix == ".pyx"),) * 2)
     # Debug information would name the build's temporary folders.
@@ -62,7 +64,7 @@ def main(settings: dict[str, Any]) -> None:
 
     def call(hook: str, *arguments: str) -> Any:
         command = [str(venv / "bin/python"), str(WORK / "build_local.py"), hook, *arguments]
-        if subprocess.run(command, cwd=WORK / settings["folder"], env=env).returncode:
+        if subprocess.run(command, cwd=root / settings["folder"], env=env).returncode:
             sys.exit(1)
         return json.loads((WORK / "result.json").read_text())
 

@@ -3,8 +3,10 @@ import json
 import pytest
 from packaging.requirements import Requirement
 
-from builder.errors import InputError, RefusedError
+from builder import pipeline
+from builder.errors import InputError, RefusedError, SurroundingsError
 from builder.model.locking import LockOptions
+from builder.project import Selection
 from builder.stages.lock.update import lock_image
 from tests.indexes import commit
 from tests.servers import output_of
@@ -120,3 +122,10 @@ def test_computed_dependencies_are_locked_and_follow_the_wheel(app):
     assert lock("helper").versions()["helper"] == "2"
     app.spec("./app")
     assert "helper" not in lock().versions()
+
+
+def test_computed_dependencies_are_refused_without_an_engine(app, monkeypatch, tmp_path):
+    write_app(app, "backend", project='name = "app"\ndynamic = ["dependencies"]')
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/absent.sock")
+    with pytest.raises(SurroundingsError, match=r"toml:6: app computes its dependencies, so lock must build"):
+        pipeline.lock(app.project, Selection(), LockOptions())
