@@ -10,6 +10,7 @@ from packaging.utils import canonicalize_name
 
 from builder.adapters.sources.direct import local_sha256
 from builder.errors import Origin, RefusedError
+from builder.model.conda_constraints import broken_by_lock
 from builder.model.definition import Definition, LocalPackage, Located
 from builder.model.dependency import Dependency, allowed_hashes
 from builder.model.layout import MAIN
@@ -72,6 +73,7 @@ def stale_parts(definition: Definition, lock: Lock) -> list[str]:
         allowed = allowed_hashes(d for d in hashed if d.applies(lock.platform, lock.python))
         if any(locked[package] not in allowed[package] for package in locked.keys() & allowed.keys()):
             changed.add(input_name(name, "pip"))
+    changed |= {input_name(name, "pip") for name, _, _ in broken_by_lock(definition, lock)}
     return sorted(changed)
 
 
@@ -79,6 +81,9 @@ def require_current(definition: Definition, platform: Platform, lock: Lock | Non
     remedy = f"Run imagebuild lock {definition.name}"
     if lock is None:
         raise RefusedError(f"there is no lock for {platform}", remedy, Origin(definition.path))
+    for _, package, limit in broken_by_lock(definition, lock):
+        cause = f"the lock is stale: conda's {package.name} {package.version} does not meet {limit}"
+        raise RefusedError(cause, remedy, Origin(path))
     if stale := stale_parts(definition, lock):
         raise RefusedError(f"the lock is stale: the spec changed ({', '.join(stale)})", remedy, Origin(path))
     if (folders := _folders(definition)) and not lock.builds_local_packages:

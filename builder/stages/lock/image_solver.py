@@ -30,7 +30,7 @@ _PIP = Dependency("pip", "every env has it")
 _FOR_TRITON = ("gcc", "libc6-dev")
 # If one of these inputs changes, every env is solved again.
 _FOR_CONDA = {"python", "as-of", "glibc", "sources.conda"}
-_FOR_PIP = {"ray", "torch", "sources.pip"}
+_FOR_PIP = {"ray", "ray.dependencies", "torch", "sources.pip"}
 
 
 class ImageSolver:
@@ -116,7 +116,7 @@ class ImageSolver:
         for package in request.folders:
             if origin := package.computed_at:
                 pip += [Dependency(text, origin) for text in self._computed.get((name, package.name), ())]
-        return EnvProblem(conda, pip, limits, old, current)
+        return EnvProblem(conda, pip, limits, old, current, switched="ray.dependencies" in self._stale)
 
     def _with_local(self, name: str, env: LockedEnv) -> LockedEnv:
         """Add what builds the env's local packages. Each takes the place of a release of its name."""

@@ -19,6 +19,7 @@ from builder.progress import log
 from builder.project import Project
 from builder.project.holds_file import write_holds
 from builder.project.staleness import require_current, stale_parts
+from builder.stages.lock.blockers import report_blockers
 from builder.stages.lock.holds import holds_path, respect_holds
 from builder.stages.lock.image_solver import ImageSolver
 from builder.stages.lock.job import LockJob
@@ -55,6 +56,7 @@ def lock_image(
         lock = solve_with_wheels(job, old, solver.solve, read_wheels)
         lock, holds = respect_holds(job, old, lock) if old else (lock, [])
         written = write_lock(job, solver, lock, old, holds)
+        report_blockers(solver.envs, lock)
     return _report(definition.name, lock, old, path, gone, written)
 
 
