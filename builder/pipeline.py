@@ -142,7 +142,7 @@ def check(project: Project, name: str, options: CheckOptions) -> list[Finding]:
     """Compare manifests with an image's lock."""
     from builder.stages.manifests.check import check_manifests
 
-    return check_manifests(options, _locked_targets(project, name))
+    return check_manifests(options, _locked_targets(project, name), project)
 
 
 def check_client(project: Project, name: str, address: str | None = None) -> ClientReport:
