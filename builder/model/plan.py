@@ -174,6 +174,9 @@ class AppFile:
 class CopiedFolder:
     folder: str
     files: tuple[AppFile, ...]
+    own_name: str | None = None
+    """For a single file: the name that it keeps if its path turns out to be a folder."""
+    written_at: str = ""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -183,7 +186,8 @@ class App(Step):
     copies: tuple[CopiedFolder, ...]
 
     def facts(self) -> Mapping[str, object]:
-        return {"the folders": [copy.folder for copy in self.copies]} | {
+        places = [[copy.folder, copy.own_name] if copy.own_name else copy.folder for copy in self.copies]
+        return {"the folders": places} | {
             f"{copy.folder.rstrip('/')}/{file.path}": (file.sha256, file.executable, file.link)
             for copy in self.copies
             for file in copy.files

@@ -30,7 +30,7 @@ from builder.model.target import Target
 from builder.stages.plan import configuration
 from builder.stages.plan.copied_packages import copied_package_files
 from builder.stages.plan.local_packages import build_files
-from builder.stages.plan.user_files import read_certificates, read_copies
+from builder.stages.plan.user_files import reach_prefixes, read_certificates, read_copies
 
 # These layers are always reserved: system, apt, certificates, settings, app, local packages and lock.
 _FIXED_LAYERS = 7
@@ -66,7 +66,8 @@ def plan_image(target: Target) -> Plan:
         add(Script(name="certificates", files=certificates, command=("bash", "-c", install), below=debian))
     add(Files(name="settings", files=configuration.settings_files(target)))
     if copies := read_copies(target):
-        add(App(name="app", copies=copies, below=debian))
+        below = tuple(dict.fromkeys(layers.values())) if reach_prefixes(copies) else debian
+        add(App(name="app", copies=copies, below=below))
     if local := _local_wheels(target, (*debian, conda), compilers):
         add(_wheel_layer("local-packages", local, lock, "local_needs.py"))
     elif not lock.builds_local_packages and (copied := copied_package_files(target)):

@@ -12,6 +12,7 @@ from builder.adapters.archive import Entry, Slice, arranged, tar_stream
 from builder.adapters.engine import connect
 from builder.adapters.sources.addresses import Sources
 from builder.project import Project
+from tests.stages.build.conftest import Copy
 
 pytestmark = [pytest.mark.engine, pytest.mark.online, pytest.mark.slow]
 
@@ -52,7 +53,8 @@ def unpack(name, version, folder):
         return sdist.getnames()[0].split("/")[0]
 
 
-def test_the_images_files_are_those_of_pip_install(serve):
+def test_the_images_files_are_those_of_pip_install(serve_project, tmp_path):
+    serve = Copy.of(serve_project, tmp_path / "project")
     folders = [unpack(*release, serve.root / "src") for release in PACKAGES]
     serve.rename("test-real-packages")
     # The compiler is for pip, which runs in this image below.
@@ -88,7 +90,7 @@ def test_the_images_files_are_those_of_pip_install(serve):
             run(f"pip uninstall --yes {' '.join(local)}")
             without = listing()
             container.upload("/tmp", tar_stream(arranged(inputs)))
-            run("pip install --no-deps --no-compile --no-index --find-links /tmp/tools /tmp/src/*")
+            run("python -m pip install --no-deps --no-compile --no-index --find-links /tmp/tools /tmp/src/*")
             pips = listing()
     finally:
         connect().remove_image(tag)
