@@ -24,10 +24,11 @@ _OURS = re.compile(r"lockfiles|images/[^/]*\.(toml|ya?ml|checks|schema\.json)")
 _ENV_MARKS = ("pyvenv.cfg", "conda-meta")
 # Backends read these, and a .dockerignore often lists them.
 _ALWAYS = re.compile(
-    r"(readme|licen[cs]e|copying|notice|authors)[^/]*|manifest\.in|pkg-info|\.gitignore"
+    r"(readme|licen[cs]e|copying|notice|authors)[\w-]*(\.(md|rst|txt))?|manifest\.in|pkg-info|\.gitignore"
     r"|pyproject\.toml|setup\.(py|cfg)",
     re.IGNORECASE,
 )
+_NAMED_PROSE = re.compile(r"""(?:["']|file: *)(\w[\w-]*(?:/\w[\w-]*)*\.(?:md|rst))\b""")
 _PATH_ABOVE = re.compile(r"""(?:["']|file: *)((?:\.\./)+[\w.][\w./ -]*)""")
 
 
@@ -35,6 +36,7 @@ def source_files(package: LocalPackage, target: Target) -> dict[str, Path]:
     """Each file by its path from the package's folder, which starts with `..` for a file outside it."""
     folder = package.path
     names = {*_walk(folder, target), *filter(_ALWAYS.fullmatch, os.listdir(folder))}
+    names |= {name for text in build_texts(folder).values() for name in _NAMED_PROSE.findall(text)}
     names |= {os.path.relpath(path, folder) for path in package.read_from if path.is_relative_to(folder)}
     if not (folder / "PKG-INFO").is_file():
         # An unpacked sdist lists its data files there. In a checkout, that list is stale.

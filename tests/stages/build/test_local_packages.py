@@ -13,6 +13,7 @@ PYPROJECT = """\
 [project]
 name = "Team.Tools"
 version = "1.2"
+description = "Tools"
 dependencies = ["pyyaml"]
 scripts = { greet = "team_tools:main" }
 entry-points.plugins = { one = "team_tools:main" }
@@ -102,7 +103,7 @@ def test_packages_that_need_git_a_compiler_and_their_own_code_build_alike_on_eve
     commit(serve.root, files)
     output_of("git", "-C", serve.root, "tag", "v2.5")
     serve.run("lock").ok()
-    serve.run("bundle", "export", tmp_path / "bundle.tar").ok()
+    serve.run("bundle", "export", "-o", tmp_path / "bundle.tar").ok()
     serve.write({"tagged/src/tagged/local.json": "", "tagged/build/lib/tagged/stale.py": ""})
     image, plain = serve.run("build", "--json").ok().json["images"][0], unique_name("plain")
     try:

@@ -76,9 +76,10 @@ def test_an_unpacked_sdist_keeps_its_list_of_data_files(step):
 
 
 def test_dockerignore_counts_except_for_what_backends_read(step):
-    files = empty("README.md", "LICENSE", "notes.md", "a.key", "a.py")
-    files |= {".dockerignore": "**/*.key", "app/.dockerignore": "*.md\nLICENSE\n.*"}
-    assert sources(step(files)) == {"README.md", "LICENSE", "a.py"}
+    files = empty("README.md", "LICENSE", "LICENSE.key", "notes.md", "docs/about.md", "a.py")
+    files["app/pyproject.toml"] = f'{PROJECT}readme = "docs/about.md"'
+    files |= {".dockerignore": "**/*.key", "app/.dockerignore": "**/*.md\nLICENSE\n.*"}
+    assert sources(step(files)) == {"README.md", "LICENSE", "docs/about.md", "a.py"}
 
 
 def test_the_projects_root_is_built_without_imagebuilds_own_files(step):

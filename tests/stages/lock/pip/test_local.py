@@ -49,6 +49,15 @@ def test_build_requirements_are_locked_files_that_move_only_when_asked(app):
     assert tools(app) == {"backend": "1", "helper": "1"}
 
 
+def test_a_hold_on_a_local_package_keeps_its_build_requirements(app):
+    app.lock()
+    app.pypi.add("backend", "2", "helper")
+    hold = {"kind": "pip", "package": "app", "version": "backend 2", "kept": "backend 1"}
+    app.path.with_name("holds.json").write_text(json.dumps([hold | {"check": "build", "error": "no"}]))
+    assert tools(app, upgrade=True)["backend"] == "1"
+    assert tools(app, upgrade_packages=["app"])["backend"] == "2"
+
+
 def test_a_lock_from_before_wheels_is_current_and_lock_renews_it_without_moving_a_pin(app, caplog):
     renewed = app.lock()
     old = json.loads(app.path.read_text())
