@@ -71,6 +71,7 @@ def _add_dependency(reader: PipReader, item: Value) -> None:
 
 
 def _add_conda(reader: PipReader, value: Value) -> None:
+    reader.check_count(value.origin)
     reader.request.conda.append(Located(" ".join(_scalar(value).text.split()), value.origin))
 
 
