@@ -23,6 +23,10 @@ def verify(
     require: Annotated[
         list[str] | None, typer.Option(metavar="ID", help="Fail if this check is skipped; repeatable.")
     ] = None,
+    ignore: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ID:WHAT", help="Accept a finding of imports, clashes or secrets; repeatable."),
+    ] = None,
     manifest: Annotated[
         list[Path] | None,
         typer.Option(metavar="FILE", help="Also run this RayService's applications; repeatable."),
@@ -54,8 +58,9 @@ def verify(
         from builder.model.checks import VerifyOptions
         from builder.stages.verify import reports
 
+        logs = logs or project.root / "build/logs"
         options = VerifyOptions(
-            image, check or (), require or (), timeout, logs or project.root / "build/logs", manifest or ()
+            image, check or (), require or (), timeout, logs, manifest or (), ignore or ()
         )
         verified = pipeline.verify(project, selection(names, all_images, platforms), options)
         if junit:

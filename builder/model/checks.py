@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
+from builder.model.ignoring import parse_ignores
+
 
 class Status(StrEnum):
     PASSED = "passed"
@@ -27,6 +29,11 @@ class VerifyOptions:
     """A run that fails keeps Ray's logs in a new folder under this one."""
     manifests: Sequence[Path] = ()
     """Files whose RayServices the `manifest` check runs."""
+    ignore: Sequence[str] = ()
+    """Findings to accept, each as ID:WHAT, besides those of the spec's `[checks] ignore`."""
+
+    def __post_init__(self) -> None:
+        parse_ignores(self.ignore)
 
 
 @dataclass(frozen=True)

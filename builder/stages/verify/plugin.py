@@ -14,10 +14,14 @@ from builder.adapters.process import redact
 from builder.errors import ImagebuildError, InputError, Origin, nearest, shown
 from builder.formats.ray_service import RayService, read_ray_services
 from builder.model.checks import CheckResult, Status, VerifyOptions
+from builder.model.ignoring import parse_ignores
+from builder.model.package_files import CODE
 from builder.progress import track
+from builder.stages.verify.contents import EnvContents
 from builder.stages.verify.deadline import Hang
 from builder.stages.verify.definitions import Check, Failure, Note
 from builder.stages.verify.diagnosis import diagnose
+from builder.stages.verify.findings import Verdict
 from builder.stages.verify.host import SH
 from builder.stages.verify.inspection import InspectedImage
 from builder.stages.verify.node import Node
@@ -64,6 +68,25 @@ class Checks:
     @pytest.fixture
     def note(self) -> Note:
         return lambda text: setattr(self, "_note", text)
+
+    @pytest.fixture(scope="session")
+    def contents(self) -> dict[str, EnvContents]:
+        """The files of each env's packages, by the env's name."""
+        probe, failing = self._testbed.pod.probe, "the packages' records cannot be read"
+        return {
+            env.name: EnvContents.from_probe(
+                probe("package_files", failing, python=env.python, code=CODE.pattern)
+            )
+            for env in self._testbed.image.envs
+        }
+
+    @pytest.fixture
+    def verdict(self, request: pytest.FixtureRequest, note: Note) -> Verdict:
+        check, target = self._checks[request.node].id, self._testbed.target
+        entries = [*(target.definition.spec.checks.ignore if target else ()), *self._options.ignore]
+        return Verdict(
+            check, [entry for entry in parse_ignores(entries) if entry.check == check], target, note
+        )
 
     def pytest_configure(self, config: pytest.Config) -> None:
         config.addinivalue_line("markers", "check: one of imagebuild's own checks")

@@ -1,10 +1,13 @@
-"""Look for credentials in an image's variables, history and settings. Report the place, never the value."""
+"""Look for credentials in an image's variables, history and files. Report the place, never the value."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-from builder.stages.verify.definitions import Failure, Note, check, listed
+from builder.stages.verify.contents import EnvContents
+from builder.stages.verify.definitions import check
+from builder.stages.verify.findings import Finding, Verdict
 from builder.stages.verify.host import SH, glob
+from builder.stages.verify.own_files import scan_own_files
 from builder.stages.verify.testbed import Testbed
 
 _IN_A_HOME = (
@@ -40,26 +43,32 @@ def credential_in(text: str) -> str | None:
     return next((kind for kind, pattern in _CREDENTIALS.items() if re.search(pattern, code)), None)
 
 
-@check("secrets", position=140)
-def test_no_credential_is_baked_in(testbed: Testbed, note: Note) -> None:
-    places = dict(_places(testbed))
-    found = [
-        f"{kind} in {place}"
-        for place, text in places.items()
+@check("secrets", position=140, seconds=120)
+def test_no_credential_is_baked_in(
+    testbed: Testbed, contents: Mapping[str, EnvContents], verdict: Verdict
+) -> None:
+    places = list(_places(testbed))
+    found = {
+        name: Finding(f"{kind} in {place}", [name])
+        for name, place, text in places
         if (kind := "a Ray token" if place.endswith("/auth_token") and text else credential_in(text))
-    ]
-    if found:
-        remedy = "revoke it, take it out of the image, and supply it at run time from a Secret"
-        raise Failure(f"the image holds {listed(found, most=8)}", remedy)
-    note(f"none in the variables, the history or the settings files ({len(places)} places)")
+    }
+    files = scan_own_files(testbed, [path for env in contents.values() for path in env.local_files])
+    found |= {path: Finding(text, [path]) for path, text in files.found.items() if path not in found}
+    passed = f"read the variables, the history and the settings files ({len(places)} places), and {files}"
+    remedy = "revoke it, take it out of the image, and supply it at run time from a Secret"
+    if any(verdict.counts(found[path]) for path in files.found):
+        remedy += "; .dockerignore keeps a file out of a copied folder"
+    verdict.give(list(found.values()), passed=passed, remedy=remedy, lead="the image holds ")
 
 
-def _places(testbed: Testbed) -> Iterator[tuple[str, str]]:
+def _places(testbed: Testbed) -> Iterator[tuple[str, str, str]]:
+    """The name by which each place is ignored, its description and its text."""
     variables, image = testbed.variables, testbed.image
     for name, value in variables.items():
-        yield f"the variable {name}", f"{name}={value}"
+        yield name, f"the variable {name}", f"{name}={value}"
     for number, command in enumerate(testbed.history(), 1):
-        yield f"step {number} of the history", command
+        yield f"history-{number}", f"step {number} of the history", command
     homes = ["/root", "/home/*", variables.get("HOME", "/root")]
     prefixes = [*(env.prefix for env in image.envs), *filter(None, [image.conda_root])]
     patterns = [
@@ -70,4 +79,4 @@ def _places(testbed: Testbed) -> Iterator[tuple[str, str]]:
     ]
     host = testbed.pod.host(SH, user="0")
     for path in sorted(set(glob(host, patterns, "-f"))):
-        yield path, host.file(path).content_string[:100_000]
+        yield path, path, host.file(path).content_string[:100_000]

@@ -1,0 +1,78 @@
+"""The search for credentials in what `[[copy]]` and local packages brought into an image."""
+
+import os
+import posixpath
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from builder.adapters import archive
+from builder.model.layout import CONDA_PREFIX, HOME, MAIN_PREFIX, UID
+from builder.model.target import Target
+from builder.model.wording import counted
+from builder.stages.plan.user_files import read_copies
+from builder.stages.verify.pod import PROBES
+from builder.stages.verify.probes import credentials
+from builder.stages.verify.testbed import Testbed
+
+_LIST = f"{PROBES}/local-files"
+
+
+@dataclass(frozen=True)
+class Scan:
+    found: Mapping[str, str]
+    """What was found and where, by the file's path in the image."""
+    read: int
+    unread: int
+    knows_copies: bool
+
+    def __str__(self) -> str:
+        text = f"{counted(self.read, 'file')} of {'copies and ' * self.knows_copies}local packages"
+        return text + (f"; there was no time for {self.unread} more, the largest" if self.unread else "")
+
+
+def scan_own_files(testbed: Testbed, local_files: Sequence[str]) -> Scan:
+    is_ours = bool(testbed.image.lock)
+    if not is_ours and not local_files:
+        return Scan({}, 0, 0, is_ours)
+    # A new container has none of the files that the other checks wrote, and root can read everything.
+    pod = testbed.start_pod("secrets", user="0")
+    names = archive.Inline(b"\0".join(map(os.fsencode, local_files)))
+    pod.container.upload("/", archive.tar_stream([archive.Entry(_LIST[1:], names)]))
+    inside = pod.probe(
+        "credentials",
+        "the image's files cannot be read",
+        listed=_LIST,
+        owners=_places(testbed) if is_ours else {},
+        prefixes=[MAIN_PREFIX, CONDA_PREFIX],
+        seconds=testbed.deadline.left / 2,
+    )
+    found = {path: f"{kind} in {path}, line {line}" for path, (kind, line) in inside["found"].items()}
+    hidden = _unseen_copies(testbed.target, set(inside["paths"])) if testbed.target else {}
+    outside = credentials.scan(hidden, testbed.deadline.left / 2)
+    for path, (kind, line) in outside["found"].items():
+        found[path] = f"{kind} in {path}, line {line}, which stays in the layer of [[copy]]"
+    read, unread = (inside[key] + outside[key] for key in ("read", "unread"))
+    return Scan(dict(sorted(found.items())), read, unread, is_ours)
+
+
+def _places(testbed: Testbed) -> dict[str, int | None]:
+    """Where to look, and for whose files. Outside its home, the `ray` user owns only what was copied."""
+    if testbed.target:
+        copied_to = [copy.to for copy in testbed.target.definition.spec.copy_]
+    else:
+        # Walking the whole image is slow on some engines, and the history of `build` shows if there is need.
+        history = testbed.history()
+        copied_to = [] if "imagebuild: lock" in history and "imagebuild: app" not in history else ["/"]
+    return {**dict.fromkeys(copied_to, UID), HOME: None}
+
+
+def _unseen_copies(target: Target, seen: Collection[str]) -> dict[str, str]:
+    """The sources of copied files that a [[run]] command has deleted, moved or given to another user."""
+    copies = read_copies(target) if target.definition.spec.run else ()
+    sources = {posixpath.join(c.folder, f.path): str(f.source) for c in copies for f in c.files if f.sha256}
+    theirs = set(credentials.NOT_THE_USERS)
+    return {
+        path: file
+        for path, file in sources.items()
+        if path not in seen and theirs.isdisjoint(path.split("/"))
+    }
