@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Collection as Names
 
 from builder.errors import InputError
@@ -80,4 +81,4 @@ def _explained(what: str, written: str, right: str) -> tuple[str, str]:
 
 
 def _letters(text: str) -> str:
-    return re.sub(r"[^a-z0-9]", "", text.lower())
+    return re.sub(r"[^a-z0-9]", "", unicodedata.normalize("NFKC", text).lower())

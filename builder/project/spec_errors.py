@@ -58,6 +58,8 @@ def _cause_and_remedy(finding: ErrorDetails, keys: KeyPath, origin: Origin) -> t
     if kind in _EXPECTED:
         expected, remedy = _EXPECTED[kind]
         return f"{name} must be {expected}", remedy.format(key=key, name=name)
+    if kind == "too_long":
+        return f"there are more than {finding['ctx']['max_length']} [[{name}]] tables", "Merge some of them."
     if kind in ("enum", "literal_error"):
         return f"{name} cannot be {value!r}", f"Use {finding['ctx']['expected']}."
     return f"{name}: {finding['msg']}", "Correct it as the message says."

@@ -11,6 +11,7 @@ MISTAKES = [
     ("kind: RayCluster", "kind: RayClustr", 2, "misspelt", "Write RayCluster."),
     ("kind: RayCluster", "kind: \u201cRayCluster\u201d", 2, "misspelt", "Write RayCluster."),
     ("kind: RayCluster", "kind: RayCluster\u00a0", 2, "no-break space", "plain spaces"),
+    ("kind: Ray", "kind: \uff32\uff41\uff59", 2, "misspelt", "Write RayCluster."),
     ("kind: RayCluster", "Kind: RayCluster", 2, "case matter", "Write kind."),
     ("kind: RayCluster", "", 1, "has no kind", "RayCluster, RayService"),
     ("  workerGroupSpecs", "  workergroupspecs", 15, "case matter", "Write workerGroupSpecs."),

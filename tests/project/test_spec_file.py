@@ -101,3 +101,9 @@ def test_the_limit_on_requirements_counts_every_list_and_every_parent(load, tabl
     assert len(env.conda + env.pip + env.constraints) == 5000
     with pytest.raises(InputError, match=r"spec\.toml:3: there are more than 5,000"):
         load(spec(11), **parent)
+
+
+def test_the_limit_on_run_commands_counts_a_parents_too(load):
+    run = '[[run]]\ncommand = "true"\n'
+    with pytest.raises(InputError, match=r"more than 12 \[\[run\]\] tables"):
+        load(f'extends = "parent.toml"\n{run * 7}', **{"parent.toml": MINIMAL + run * 6})
