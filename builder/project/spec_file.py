@@ -13,6 +13,7 @@ from builder.formats.requirements import PipReader
 from builder.formats.toml_file import read_toml
 from builder.model.definition import MAX_NESTING, Definition, EnvRequest, KeyPath, Located
 from builder.model.layout import MAIN
+from builder.model.runtime import extended
 from builder.model.sources import conda_sources
 from builder.model.spec import BakedEnv, Environment, Spec
 from builder.project.spec_errors import explain
@@ -62,6 +63,8 @@ def _merge(into: dict[str, Any], child: dict[str, Any], at: KeyPath, shifts: dic
         elif isinstance(old, list) and isinstance(value, list):
             shifts[(*at, key)] = len(old)
             old += value
+        elif at == ("runtime", "env") and isinstance(old, str) and isinstance(value, str):
+            into[key] = extended(key, value, old)
         else:
             into[key] = value
 
