@@ -138,7 +138,6 @@ class Engine:
         command: Sequence[str],
         *,
         network: str = "none",
-        owner: str = "",
         host_options: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> Iterator[Container]:
@@ -151,7 +150,7 @@ class Engine:
                     image,
                     name=name,
                     entrypoint=list(command),
-                    labels={OWNER_LABEL: owner, RUN_LABEL: new_mark()},
+                    labels={OWNER_LABEL: "", RUN_LABEL: new_mark()},
                     use_config_proxy=False,
                     host_config=self.api.create_host_config(network_mode=network, **(host_options or {})),
                     **options,
@@ -192,12 +191,6 @@ class Engine:
             self.api.kill(name)
         with suppress(DockerException, requests.RequestException):
             self.api.remove_container(name, force=True, v=True)
-
-    def owners(self) -> dict[str, str]:
-        """The `owner` of each container that imagebuild started, by the container's id."""
-        with engine_errors("list containers"):
-            listed = self.api.containers(all=True, filters={"label": OWNER_LABEL})
-        return {container["Id"]: container["Labels"][OWNER_LABEL] for container in listed}
 
     @cached_property
     def _info(self) -> dict[str, Any]:
