@@ -1,5 +1,6 @@
 """The names of the files in an image's last build. A lock lists packages, but not what is in them."""
 
+import json
 import posixpath
 import tarfile
 from collections.abc import Iterable, Mapping
@@ -17,7 +18,8 @@ _MOST_LINKS = 40
 
 
 class BuiltFiles:
-    def __init__(self, layers: Iterable[Mapping[str, str]]) -> None:
+    def __init__(self, layers: Iterable[Mapping[str, str]], search_path: str = "") -> None:
+        self._search_path = search_path
         self._paths: dict[str, str] = {}
         for layer in layers:
             for folder, name in (posixpath.split(path) for path in layer if "/.wh." in path):
@@ -30,6 +32,10 @@ class BuiltFiles:
 
     def can_run(self, path: str) -> bool:
         return self._paths.get(self._real(path)) == _EXECUTABLE
+
+    def can_start(self, name: str) -> bool:
+        """Whether it is on the image's PATH, to which a package's activation may have added."""
+        return any(self.can_run(f"{folder}/{name}") for folder in self._search_path.split(":") if folder)
 
     def has_module(self, path: str) -> bool:
         """Whether there is a package at the path, or a file with any suffix."""
@@ -54,8 +60,10 @@ def built_files(project: Project, target: Target) -> BuiltFiles | None:
 
     try:
         with project.cache.in_use():
-            layers = built_image(project, target).layers
-            return BuiltFiles(layer_listing(project.cache, layer.digest) for layer in layers)
+            image = built_image(project, target)
+            variables = dict(each.split("=", 1) for each in json.loads(image.config)["config"]["Env"])
+            listings = (layer_listing(project.cache, layer.digest) for layer in image.layers)
+            return BuiltFiles(listings, variables["PATH"])
     except (ImagebuildError, OSError) as error:
         log.debug("the image's files are unknown: %s", error)
         return None

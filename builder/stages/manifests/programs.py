@@ -74,6 +74,7 @@ class Programs:
             or (is_bare and not _names(session.packages).isdisjoint([name, *packages]))
             or (not is_bare and session.is_mounted(paths))
             or self._seems_to_have(name, paths, kind)
+            or (is_bare and self._files and self._files.can_start(name))
         ):
             return None
         doubts = [

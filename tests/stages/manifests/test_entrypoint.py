@@ -304,10 +304,11 @@ def test_a_listing_follows_links_and_whiteouts(tmp_path):
     programs = [Entry(f"usr/bin/{name}", mode=0o755) for name in ("a", "gone")]
     links = [symlink("bin", "usr/bin"), symlink("usr/bin/b", "../../bin/a"), symlink("loop", "/loop")]
     files = BuiltFiles(
-        [listing(*programs, *links, Entry("usr/bin/text")), listing(Entry("usr/bin/.wh.gone"))]
+        [listing(*programs, *links, Entry("usr/bin/text")), listing(Entry("usr/bin/.wh.gone"))], "/sbin:/bin"
     )
     paths = ["/bin/a", "/bin/b", "/bin/gone", "/bin/text", "/loop", "/usr/bin"]
     assert list(filter(files.can_run, paths)) == ["/bin/a", "/bin/b"]
+    assert (files.can_start("b"), files.can_start("text")) == (True, False)
 
 
 @pytest.mark.engine
