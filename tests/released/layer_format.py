@@ -37,10 +37,24 @@ SHAPES_LAYERS = [
     "adapters/packages.py",
     "model/layout.py",
     "stages/plan/entries.py",
+    "stages/plan/placement.py",
+    "stages/plan/scripts/place_files.py",  # `build` imports this one, so it is in no key.
     "stages/build/**/*.py",
 ]
 # A new file in stages/build counts, unless it is listed here.
-ONLY_HANDLES_LAYERS = ["cache_from", "compare", "disk", "image", "load", "oci_layout", "platforms", "records"]
+ONLY_HANDLES_LAYERS = [
+    "cache_from",
+    "compare",
+    "disk",
+    "image",
+    "load",
+    "oci_layout",
+    "platforms",
+    "records",
+    "layers",
+    "plain",
+    "variables",
+]
 
 
 def code_hashes():

@@ -1,40 +1,42 @@
-"""The user's files as layer entries, placed as Docker's COPY would place them."""
+"""The user's files as layer entries, placed among the files of the layers below."""
 
 import hashlib
 import posixpath
 import tarfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from builder.adapters.archive import Entry, Slice, folder, parents, symlink
+from builder.adapters.archive import Entry, Slice, folder, symlink
 from builder.adapters.cache import Cache
 from builder.errors import InputError, Origin
-from builder.model.layout import CONDA_PREFIX, GID, MAIN_PREFIX, UID
 from builder.model.oci import Layer
 from builder.model.plan import App, AppFile
 from builder.stages.build.seal import opened
+from builder.stages.plan import placement
+from builder.stages.plan.scripts.place_files import Misplaced, Node, Placement
+
+_WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
 
 
-def app_entries(step: App, cache: Cache, debian: Sequence[Layer]) -> Iterator[Entry]:
-    """The app layer's entries. Parent folders keep the owner and mode they have in the Debian layers."""
-    existing = {entry.path: entry for layer in debian for entry in _folders_and_links(cache, layer)}
-    for copy in step.copies:
-        top = _resolve(copy.folder.strip("/"), existing)
-        files = [
-            (_resolve(posixpath.join(top, file.path), existing, last=False), file) for file in copy.files
-        ]
-        folders = {top, *parents(top), *(parent for path, _ in files for parent in parents(path))}
-        for path in folders - {""}:
-            in_prefix = f"/{path}/".startswith((f"{CONDA_PREFIX}/", f"{MAIN_PREFIX}/"))
-            yield existing.get(path) or (folder(path) if in_prefix else folder(path, uid=UID, gid=GID))
-        for path, file in files:
-            if file.link is not None:
-                yield symlink(path, file.link, UID, GID)
-            elif file.sha256:
-                content = _Unchanged(file, file.source.stat().st_size)
-                yield Entry(path, content, 0o755 if file.executable else 0o644, uid=UID, gid=GID)
-            else:
-                yield existing.get(path) or folder(path, uid=UID, gid=GID)
+def app_entries(step: App, cache: Cache, below: Sequence[Layer]) -> Iterator[Entry]:
+    """The app layer's entries. Folders that exist below keep their owner and mode."""
+    places = Placement(_files_of(cache, below).get, placement.USERS_FOLDER, placement.PREFIXES)
+    try:
+        for copy in placement.copies(step):
+            places.add(copy)
+    except Misplaced as error:
+        raise InputError(str(error), "Copy it to another path, or list it in .dockerignore.") from None
+    sources = placement.sources(step)
+    for path, node in places.placed.items():
+        if node.kind == "folder":
+            yield folder(path, node.mode, node.uid, node.gid)
+        elif node.kind == "link":
+            yield symlink(path, node.link, node.uid, node.gid)
+        else:
+            file = sources[node.source]
+            content = _Unchanged(file, file.source.stat().st_size)
+            yield Entry(path, content, node.mode, uid=node.uid, gid=node.gid)
 
 
 @dataclass(frozen=True)
@@ -53,24 +55,38 @@ class _Unchanged:
             raise InputError("the file changed during the build", "Build again.", Origin(self.file.source))
 
 
-def _resolve(path: str, existing: dict[str, Entry], *, last: bool = True, depth: int = 0) -> str:
-    """Resolve the image's symlinks in a path. A folder entry named /bin would replace that link."""
-    done, names = "", path.split("/")
-    for index, name in enumerate(names, 1):
-        parent, done = done, posixpath.join(done, name)
-        if (entry := existing.get(done)) and entry.link and (last or index < len(names)) and depth < 40:
-            target = posixpath.normpath(posixpath.join("/", parent, entry.link)).strip("/")
-            done = _resolve(target, existing, depth=depth + 1)
-    return done
+def _files_of(cache: Cache, layers: Sequence[Layer]) -> dict[str, Node]:
+    """The file system that the layers make. A base image's may delete what is below them."""
+    files: dict[str, Node] = {}
+    for layer in layers:
+        added, emptied = {}, []
+        for path, *fields in listing(cache, layer):
+            parent, name = posixpath.split(path)
+            if name == _OPAQUE:
+                emptied.append(posixpath.join(parent, ""))
+            elif name.startswith(_WHITEOUT):
+                deleted = posixpath.join(parent, name.removeprefix(_WHITEOUT))
+                files.pop(deleted, None)
+                emptied.append(f"{deleted}/")
+            else:
+                added[path] = Node(*fields)
+        if starts := tuple(emptied):
+            files = {path: node for path, node in files.items() if not path.startswith(starts)}
+        files |= added
+    return files
 
 
-def _folders_and_links(cache: Cache, layer: Layer) -> list[Entry]:
+def listing(cache: Cache, layer: Layer) -> list[tuple[str, *tuple[Any, ...]]]:
+    """Each path in a layer, followed by the fields of its `Node`."""
+
+    def fields(member: tarfile.TarInfo) -> tuple[object, ...]:
+        if member.isdir():
+            return ("folder", member.mode, member.uid, member.gid)
+        return ("link", 0o777, 0, 0, member.linkname) if member.issym() else ("file",)
+
     key = layer.diff_id.removeprefix("sha256:")
-    if (rows := cache.read_record("folders", key)) is None:
+    if (rows := cache.read_record("listings", key)) is None:
         with opened(cache.blobs, layer) as stream, tarfile.open(fileobj=stream, mode="r|") as tar:
-            members = (member for member in tar if member.isdir() or member.issym())
-            rows = [
-                (posixpath.normpath(m.name).lstrip("/"), m.mode, m.uid, m.gid, m.linkname) for m in members
-            ]
-        cache.write_record("folders", key, rows)
-    return [symlink(path, link) if link else folder(path, *owner) for path, *owner, link in rows]
+            rows = [(posixpath.normpath(member.name).lstrip("/"), *fields(member)) for member in tar]
+        cache.write_record("listings", key, rows)
+    return list(rows)

@@ -24,9 +24,13 @@ def base_layers(step: BaseImage, cache: Cache) -> list[Layer]:
 def inheriting(base: LockedBase, cache: Cache, own: dict[str, Any]) -> dict[str, Any]:
     """Merge the image's configuration over the base's, as a Dockerfile's FROM would."""
     below = {key: value for key, value in _document(base, cache).get("config", {}).items() if value}
-    variables = dict(entry.split("=", 1) for entry in [*below.get("Env", ()), *own["Env"]])
+    variables = base_variables(base, cache) | dict(entry.split("=", 1) for entry in own["Env"])
     env = [f"{name}={value}" for name, value in sorted(variables.items())]
     return below | own | {"Env": env, "Labels": below.get("Labels", {}) | own["Labels"]}
+
+
+def base_variables(base: LockedBase, cache: Cache) -> dict[str, str]:
+    return dict(entry.split("=", 1) for entry in _document(base, cache).get("config", {}).get("Env") or ())
 
 
 def _document(base: LockedBase, cache: Cache) -> Any:

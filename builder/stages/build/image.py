@@ -1,8 +1,6 @@
 """`build` for one image: find what is cached, build the rest, and load the result."""
 
 import json
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 
@@ -10,20 +8,23 @@ from builder.adapters.cache import Cache
 from builder.adapters.engine import Engine, connect
 from builder.adapters.files import file_sha256
 from builder.adapters.sources.fetcher import Fetcher
-from builder.errors import RefusedError, SurroundingsError
+from builder.errors import RefusedError, SurroundingsError, shown
 from builder.model.building import BuildOptions, BuildReport, LayerReport
 from builder.model.oci import Image, Layer
-from builder.model.plan import Plan, Sdist, Step, Wheels
+from builder.model.plan import Plan, Sdist, Wheels
 from builder.model.target import Target
 from builder.progress import log
 from builder.project import Project
 from builder.stages.build import records
 from builder.stages.build.base_layers import inheriting
 from builder.stages.build.compare import differences
-from builder.stages.build.disk import require_space
+from builder.stages.build.layers import layers_of, take_pushed_layers
 from builder.stages.build.load import assemble, load_image
 from builder.stages.build.local_wheels import current_plan, unbuilt_below, with_local_wheels
-from builder.stages.build.steps import build_steps, bytecode_key
+from builder.stages.build.steps import bytecode_key
+from builder.stages.build.variables import with_known_variables, with_variables
+from builder.stages.fetch.context import has_context, is_current, remove_context
+from builder.stages.plan.configuration import check_variables
 from builder.stages.plan.steps import plan_image
 
 # Tells whether an image in the engine is the one that the spec, lock and app files now describe.
@@ -31,12 +32,16 @@ _PLAN_LABEL = "dev.imagebuild.plan"
 
 
 def build_image(project: Project, target: Target, options: BuildOptions) -> BuildReport:
-    plan, engine = plan_image(target), connect()
-    _render(project.cache, target, plan)
+    engine = connect()
+    check_variables(target)
     if options.check_reproducible:
         options = replace(options, use_cache=False)
     with project.cache.in_use():
+        target, fresh = with_variables(project, target, options)
+        plan = plan_image(target)
+        _render(project.cache, target, plan)
         image, reused = _build(project, target, plan, options)
+        reused -= fresh
         found = None
         if options.check_reproducible:
             log.info("Building %s a second time", target)
@@ -61,6 +66,7 @@ def built_image(project: Project, target: Target) -> Image:
     remedy = f"Run imagebuild build {target.name}"
     if last is None or not all(project.cache.blobs.has(layer.digest) for layer in last.layers):
         raise RefusedError(f"{target} is not built", remedy)
+    target = with_known_variables(project, target)
     if last.plan_key != (plan := current_plan(project, target)).key:
         raise RefusedError(f"the spec, lock or app files of {target} changed after it was built", remedy)
     return _assemble(project, target, plan, last.layers)
@@ -75,12 +81,20 @@ def loaded_tag(project: Project, target: Target) -> str:
     except RefusedError:
         # The cache may have been pruned while the engine still has the current image.
         labels = (engine.inspect(tag) or {}).get("Config", {}).get("Labels") or {}
-        if _PLAN_LABEL not in labels or labels[_PLAN_LABEL] != current_plan(project, target).key:
+        if _PLAN_LABEL not in labels or not _is_current(project, target, labels[_PLAN_LABEL]):
             raise
         return tag
     if not _load(project, engine, image, tag):
         raise RefusedError(f"a layer of {target} was damaged", f"Run imagebuild build {target.name}")
     return tag
+
+
+def _is_current(project: Project, target: Target, plan_key: str) -> bool:
+    if current_plan(project, with_known_variables(project, target)).key == plan_key:
+        return True
+    with project.cache.in_use():  # The activation variables may have been pruned too.
+        target, _ = with_variables(project, target, BuildOptions(load=False))
+    return bool(target.activation) and current_plan(project, target).key == plan_key
 
 
 def _render(cache: Cache, target: Target, plan: Plan) -> None:
@@ -91,47 +105,20 @@ def _render(cache: Cache, target: Target, plan: Plan) -> None:
 
         write_dockerfile(target, plan)
         cache.write_record("dockerfiles", plan.key, file_sha256(path))
+    if has_context(target) and not is_current(target, plan):
+        remove_context(target)
+        log.info("removed the stale files in %s; imagebuild fetch renews them", shown(target.build_dir))
 
 
 def _build(project: Project, target: Target, plan: Plan, options: BuildOptions) -> tuple[Image, set[str]]:
     """Return the image, and the names of the steps that came from the cache."""
-    cache = project.cache
-    pushed = options.cache_from if options.use_cache and not options.offline else None
-    if pushed and plan.local_wheels:  # They are built on the lowest layers.
-        _take_pushed_layers(project, plan, pushed, options.compression)
+    if plan.local_wheels:  # They are built on the lowest layers.
+        take_pushed_layers(project, plan, options)
     fresh = unbuilt_below(project, plan, options)
     plan = with_local_wheels(project, target, plan, options)
-    if pushed:
-        _take_pushed_layers(project, plan, pushed, options.compression)
-    ready: dict[Step, list[Layer]] = {}
-    missing: list[Step] = []
-
-    def look_up(steps: Iterable[Step]) -> None:
-        for step in (step for step in steps if step not in ready and step not in missing):
-            if options.use_cache and (layers := records.cached_layers(cache, step, options.compression)):
-                ready[step] = layers
-            else:
-                missing.append(step)
-                look_up(step.below)
-
-    look_up(plan.steps)
-    if missing:
-        last = records.last_build(cache, target.build_dir)
-        for step in (step for step in missing if step in plan.steps):
-            why = records.why_rebuilt(step, last) if options.use_cache else "the cache is off"
-            log.debug("building %s: %s", step.name, why)
-        files = list({file.sha256: file for step in missing for file in step.locked_files()}.values())
-        require_space(cache, connect() if options.load else None, files)
-        # Hash the inputs again: the cache's quick test by modification time can miss damage.
-        with ThreadPoolExecutor(4) as pool:
-            list(pool.map(cache.files.verify, [file.sha256 for file in files]))
-        Fetcher(project.settings, target.definition, target.lock.base).fetch(files, offline=options.offline)
-        layers = build_steps(plan, ready, connect(), cache, options)
-    else:
-        by_name = {layer.name: layer for step in plan.steps for layer in ready[step]}
-        layers = [by_name[name] for name in plan.layers]
-    records.remember_build(cache, target.build_dir, plan, layers, _blob_keys(plan))
-    return _assemble(project, target, plan, layers, options.offline), {step.name for step in ready} - fresh
+    layers, reused = layers_of(project, target, plan, options)
+    records.remember_build(project.cache, target.build_dir, plan, layers, _blob_keys(plan))
+    return _assemble(project, target, plan, layers, options.offline), reused - fresh
 
 
 def _blob_keys(plan: Plan) -> list[str]:
@@ -148,18 +135,6 @@ def _assemble(
         Fetcher(project.settings, target.definition).fetch([base.config], offline=offline)
         config = inheriting(base, project.cache, config)
     return assemble(plan.platform, layers, config)
-
-
-def _take_pushed_layers(project: Project, plan: Plan, reference: str, compression: str) -> None:
-    from builder.stages.build.cache_from import pull_blobs, pushed_layers
-
-    wanted = [step.key for step in plan.steps if not records.cached_layers(project.cache, step, compression)]
-    pushed = pushed_layers(reference, plan.platform) if wanted else []
-    by_step = [[layer for layer in pushed if layer.key == key] for key in wanted]
-    usable = [layers for layers in by_step if {layer.compression for layer in layers} == {compression}]
-    pull_blobs(project.cache, reference, [layer for layers in usable for layer in layers])
-    for layers in usable:
-        records.remember_layers(project.cache, layers, compression)
 
 
 def _load(project: Project, engine: Engine, image: Image, tag: str) -> bool:

@@ -1,14 +1,29 @@
 """An image's variables, labels and settings files."""
 
+import posixpath
+import re
 import shlex
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+from builder.errors import InputError
 from builder.model import runtime
 from builder.model.cuda import cuda_facts
-from builder.model.layout import CONDA_PREFIX, EPOCH, SYSTEM_PATH, UID, prefix_of, site_packages
+from builder.model.layout import (
+    CONDA_PREFIX,
+    EPOCH,
+    HOME,
+    MAIN,
+    MAIN_PREFIX,
+    SYSTEM_PATH,
+    UID,
+    prefix_of,
+    site_packages,
+)
 from builder.model.lock import Lock
 from builder.model.target import Target
+from builder.progress import log
 
 CREATED = "1980-01-01T00:00:00Z"
 _GKE_DRIVER = {
@@ -20,18 +35,23 @@ _GKE_DRIVER = {
 def run_variables(target: Target) -> list[str]:
     """The environment of [[run]] commands. The [runtime] settings do not apply to them."""
     fixed = {"HOME": "/root", "LANG": "C.UTF-8", "PYTHONHASHSEED": "0", "SOURCE_DATE_EPOCH": EPOCH}
-    return [f"{name}={value}" for name, value in (_search_paths(target) | fixed).items()]
+    values = {**_search_paths(target.lock), **target.activation, **fixed}
+    return [f"{name}={value}" for name, value in values.items()]
 
 
-def _search_paths(target: Target) -> dict[str, str]:
-    below = target.lock.base.variables if target.lock.base else {}
+def before_activation(lock: Lock, base_variables: Mapping[str, str]) -> dict[str, str]:
+    """The variables that the main env's activation scripts start from."""
+    return {**base_variables, **_search_paths(lock), "HOME": HOME, "LANG": "C.UTF-8"}
+
+
+def _search_paths(lock: Lock) -> dict[str, str]:
+    below = lock.base.variables if lock.base else {}
     paths = {"PATH": runtime.search_path(below.get("PATH", SYSTEM_PATH))}
     return paths | ({"LD_LIBRARY_PATH": libraries} if (libraries := below.get("LD_LIBRARY_PATH")) else {})
 
 
 def variables(target: Target) -> dict[str, str]:
-    settings = target.definition.spec.runtime
-    env = runtime.environment(settings) | _search_paths(target)
+    env = {**_search_paths(target.lock), **target.activation}
     if cuda_facts(target.lock):
         # GKE mounts the driver under /usr/local/nvidia. NVIDIA_VISIBLE_DEVICES and CUDA_VERSION stay
         # unset: either would hand all of a node's GPUs to a pod that asked for none.
@@ -40,7 +60,29 @@ def variables(target: Target) -> dict[str, str]:
         env["NVIDIA_DRIVER_CAPABILITIES"] = "compute,utility"
     if target.lock.base and target.lock.base.is_nvidias:
         env["NVIDIA_VISIBLE_DEVICES"] = "void"  # NVIDIA's images say "all".
-    return env | settings.env
+    return runtime.environment(target.definition.spec.runtime, env, target.base_variables)
+
+
+def check_variables(target: Target) -> None:
+    """Refuse a PATH with which no container could start, and warn of a search path that is likely wrong."""
+    own, definition = target.definition.spec.runtime.env, target.definition
+    final = variables(target)
+    for name in (name for name in own if name.endswith("PATH")):
+        if other := re.search(r"\$\{?(?!ORIGIN|LIB\b|PLATFORM)[A-Za-z_]\w*\}?|(?<![^:])~(?=/)", final[name]):
+            message = "%s: %s stays text in %s, where only $%s expands. Write the folder in full."
+            log.warning(message, definition.origin("runtime", "env", name), other[0], name, name)
+    if "PATH" not in own:
+        return
+    origin, remedy = definition.origin("runtime", "env", "PATH"), 'Write it as "/your/folder:$PATH".'
+    folders = [posixpath.normpath(folder) for folder in final["PATH"].split(":")]
+    system = [index for index, folder in enumerate(folders) if folder in ("/usr/bin", "/bin")]
+    if not system:
+        raise InputError("this PATH lacks /usr/bin, so the image would find no shell", remedy, origin)
+    may_have_python = target.lock.base or any(p.name == "python3" for p in target.lock.debian.group("apt"))
+    if f"{MAIN_PREFIX}/bin" not in folders:
+        log.warning("%s: this PATH lacks %s/bin, which has python and ray. %s", origin, MAIN_PREFIX, remedy)
+    elif may_have_python and system[0] < folders.index(f"{MAIN_PREFIX}/bin"):
+        log.warning("%s: with this PATH, the system's python3 hides the one that has Ray. %s", origin, remedy)
 
 
 def image_config(target: Target) -> dict[str, Any]:
@@ -96,11 +138,34 @@ def settings_files(target: Target) -> dict[str, bytes]:
             # Unlike PYTHONPATH, this survives a pod or a runtime env that sets its own.
             path_file = f"{prefix}/{site_packages(target.lock.python)}/imagebuild.pth"
             files[path_file] = "".join(f"{folder}\n" for folder in settings.python_path)
+        if name != MAIN and (scripts := _leaving_main(target)):
+            # conda runs these in order of their names to activate, and in reverse to deactivate.
+            for folder, script in zip(("activate.d", "deactivate.d"), scripts, strict=True):
+                files[f"{prefix}/etc/conda/{folder}/000-imagebuild.sh"] = script
         if env.variables:
             activate, deactivate = _activation_scripts(env.variables)
             files[f"{prefix}/etc/conda/activate.d/imagebuild.sh"] = activate
             files[f"{prefix}/etc/conda/deactivate.d/imagebuild.sh"] = deactivate
     return {path.lstrip("/"): text.encode() for path, text in files.items()}
+
+
+def _leaving_main(target: Target) -> tuple[str, str] | None:
+    """A baked env's scripts to drop and restore the variables that point into the main env.
+
+    Its own PROJ or GDAL would otherwise read another version's data. A value that a pod has set stays.
+    """
+    inside, outside = (
+        variables(target),
+        {**target.base_variables, **variables(replace(target, activation={}))},
+    )
+    activate = deactivate = ""
+    for name, value in sorted(target.activation.items()):
+        if name != "PATH" and MAIN_PREFIX in value and inside[name] != outside.get(name):
+            ours, theirs = shlex.quote(inside[name]), shlex.quote(outside.get(name, ""))
+            drop = f"export {name}={theirs}" if name in outside else f"unset {name}"
+            activate += f'[ "${{{name}-}}" != {ours} ] || {drop}\n'
+            deactivate += f'[ "${{{name}-}}" != {theirs} ] || export {name}={ours}\n'
+    return (activate, deactivate) if activate else None
 
 
 def _activation_scripts(values: Mapping[str, str]) -> tuple[str, str]:

@@ -13,36 +13,48 @@ from builder.adapters.files import file_sha256, read_text
 from builder.errors import InputError, Origin, shown
 from builder.formats.dockerignore import Ignored
 from builder.model.definition import Definition
-from builder.model.layout import CONDA_PREFIX, HOME, MAIN_PREFIX
+from builder.model.layout import CONDA_PREFIX, HOME, LOCK_PATH, MAIN_PREFIX
 from builder.model.plan import AppFile, CopiedFolder
 from builder.model.target import Target
 from builder.progress import log
 
 # These differ between two checkouts of the same code. A `!` line in .dockerignore brings one back.
 _IGNORED = ["**/.git", "**/__pycache__"]
+_LOCK_FOLDER = posixpath.dirname(LOCK_PATH)
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", re.DOTALL)
 
 
 def read_copies(target: Target) -> tuple[CopiedFolder, ...]:
     definition, copies = target.definition, []
+    workdir = _normal(definition.spec.runtime.workdir)
     for index, copy in enumerate(definition.spec.copy_):
-        source = definition.locate(copy.from_, "copy", index, "from").resolve()
-        origin = definition.origin("copy", index, "from")
-        to = _normal(copy.to)
+        named = definition.locate(copy.from_, "copy", index, "from")
+        origin, to = definition.origin("copy", index, "from"), _normal(copy.to)
+        source, own_name = Path(os.path.realpath(named)), None
+        # The workdir and the lock's folder are made after the copies.
+        is_folder = copy.to.endswith(("/", "/.")) or f"{workdir}/".startswith(f"{to}/") or to == _LOCK_FOLDER
         try:
-            if source.is_dir():
-                files = tuple(_app_file(path, source / path) for path in unignored(source, target))
-                copies.append(CopiedFolder(to, tuple(file for file in files if file)))
-            elif file := _app_file(source.name if copy.to.endswith("/") else posixpath.basename(to), source):
-                copies.append(CopiedFolder(to if copy.to.endswith("/") else posixpath.dirname(to), (file,)))
+            if stat.S_ISDIR(source.stat().st_mode):
+                found = [_app_file(path, source / path) for path in unignored(source, target)]
+            elif is_folder:
+                found = [_app_file(_layer_name(named), source)]
+            else:
+                to, name = posixpath.split(to)
+                found, own_name = [_app_file(name, source)], _layer_name(named)
         except OSError as error:
             cause = f"cannot read {shown(Path(error.filename or source))}: {error.strerror}"
             raise InputError(cause, "Correct the path; it is relative to the spec.", origin) from None
-        if not copies or not copies[-1].files:
+        files = tuple(file for file in found if file)
+        if not files and not source.is_dir():
+            cause = f"{shown(named)} is a socket, a pipe or a device, which an image cannot take"
+            raise InputError(cause, "Name a file or a folder.", origin)
+        if len(files) < len(found):
+            log.warning("%s: left out the sockets, pipes and devices in the folder", origin)
+        if not files:
             log.warning("%s: nothing to copy; the folder is empty, or all of it is ignored", origin)
-    workdir = _normal(definition.spec.runtime.workdir)
+        copies.append(CopiedFolder(to, files, own_name, str(definition.origin("copy", index, "to"))))
     if workdir not in (HOME, "/", *(copy.folder for copy in copies)):
-        copies.append(CopiedFolder(workdir, ()))
+        copies.append(CopiedFolder(workdir, (), written_at=str(definition.origin("runtime", "workdir"))))
     return tuple(copies)
 
 
@@ -69,11 +81,16 @@ def unignored(folder: Path, target: Target) -> list[str]:
     return paths
 
 
-def _app_file(path: str, source: Path) -> AppFile | None:
-    mode = source.lstat().st_mode
+def _layer_name(source: Path) -> str:
     if source.name.startswith(".wh."):
         remedy = "Rename it, or list it in .dockerignore."
         raise InputError("in a layer, a name that starts with .wh. deletes a file", remedy, Origin(source))
+    return source.name
+
+
+def _app_file(path: str, source: Path) -> AppFile | None:
+    _layer_name(source)
+    mode = source.lstat().st_mode
     if stat.S_ISLNK(mode):
         return AppFile(path, source, link=os.readlink(source))
     if stat.S_ISDIR(mode):

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import jinja2
 
 from builder.adapters.files import write_file
-from builder.model.layout import GID, UID, prefix_of
+from builder.model.layout import prefix_of
 from builder.model.plan import WORK, App, Conda, Files, Plan, Script, Sdist, Wheels
 from builder.model.reference import Reference
 from builder.model.target import Target
@@ -31,7 +31,7 @@ def dockerfile(target: Target, plan: Plan) -> str:
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"quoted": quoted, "words": words, "escaped": escaped, "prefix": prefix_of}
+    environment.filters |= {"quoted": quoted, "words": words, "prefix": prefix_of}
     for kind in (App, Conda, Files, Script, Sdist):
         environment.tests[kind.__name__.lower()] = lambda step, kind=kind: isinstance(step, kind)
     variables = dict(entry.split("=", 1) for entry in plan.config["Env"])
@@ -52,7 +52,6 @@ def dockerfile(target: Target, plan: Plan) -> str:
         system=system_name(target.lock),
         base=Reference.parse(base_image).name if base_image else None,
         work=WORK,
-        owner=f"{UID}:{GID}",
     )
 
 
@@ -60,11 +59,6 @@ def quoted(text: str) -> str:
     """Quote text as one word for ENV, LABEL or WORKDIR, with no variable expansion."""
     on_one_line = text.replace("\r", r"\r").replace("\n", r"\n")
     return '"' + re.sub(r'(["\\$])', r"\\\1", on_one_line) + '"'
-
-
-def escaped(path: str) -> str:
-    """Escape a path for COPY, which expands quotes and variables even in its JSON form."""
-    return re.sub(r"""(["'\\$])""", r"\\\1", path)
 
 
 def words(command: Iterable[str]) -> str:
