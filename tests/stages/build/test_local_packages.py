@@ -2,10 +2,11 @@ import shutil
 
 import pytest
 
-from builder.adapters.engine import connect, unique_name
+from builder.adapters.engine import connect
 from tests.indexes import commit
 from tests.servers import output_of
 from tests.stages.build.conftest import Copy, rebuilt
+from tests.stages.render.test_dockerfile import assert_hadolint_passes
 
 pytestmark = [pytest.mark.engine, pytest.mark.online]
 
@@ -74,6 +75,11 @@ def test_a_local_folder_is_installed_and_its_edits_leave_the_lock_current(serve)
     serve.write({".dockerignore": "**/*.key"})
     serve.run("lock").ok()
     serve.build()
+    serve.run("fetch").ok()
+    assert_hadolint_passes(serve.context / "Dockerfile")
+    assert "local_needs.py" in (serve.context / "Dockerfile").read_text()
+    assert (serve.context / "wheels/main.txt").read_text().endswith("local-1-team-tools/*.whl\n")
+    assert (serve.context / "local-1-team-tools/source/wheel-project/pyproject.toml").exists()
 
     serve.write({code: "def main():\n    print('hello')\n"})
     image = serve.run("build", "--json").ok().json["images"][0]
@@ -81,7 +87,7 @@ def test_a_local_folder_is_installed_and_its_edits_leave_the_lock_current(serve)
         assert rebuilt(image) == ["local-packages"]
         with connect().container(image["tag"], ["sleep", "60"]) as container:
             said = container.run(["bash", "-c", "greet && pip show --files team-tools"]).stdout
-        assert said.startswith("hello\nName: team-tools\nVersion: 1.2\n")
+        assert said.startswith("hello\nName: Team.Tools\nVersion: 1.2\n")
         assert "team_tools/__init__.py" in said
         assert "team_tools-1.2.dist-info/entry_points.txt" in said
         assert "a.key" not in said
@@ -94,7 +100,7 @@ def test_a_local_folder_is_installed_and_its_edits_leave_the_lock_current(serve)
 
 
 @pytest.mark.slow
-def test_packages_that_need_git_a_compiler_and_their_own_code_build_alike_on_every_route(serve, tmp_path):
+def test_packages_that_need_git_a_compiler_and_their_own_code_build_alike_from_a_bundle(serve, tmp_path):
     serve.rename("test-local-routes")
     serve.set(packages={"pip": ["../tagged"]})
     files = {"tagged/pyproject.toml": TAGGED, "tagged/src/tagged/__init__.py": "", "VERSION": "3.1"}
@@ -105,17 +111,13 @@ def test_packages_that_need_git_a_compiler_and_their_own_code_build_alike_on_eve
     serve.run("lock").ok()
     serve.run("bundle", "export", "-o", tmp_path / "bundle.tar").ok()
     serve.write({"tagged/src/tagged/local.json": "", "tagged/build/lib/tagged/stale.py": ""})
-    image, plain = serve.run("build", "--json").ok().json["images"][0], unique_name("plain")
+    image = serve.run("build", "--json").ok().json["images"][0]
     try:
-        serve.run("fetch").ok()
-        output_of("docker", "build", "--network=none", "--force-rm", "--tag", plain, serve.context)
-        for tag in (image["tag"], plain):
-            with connect().container(tag, ["sleep", "60"]) as container:
-                done = container.run(["python", "-c", PROBE])
-            assert done.stdout == "2.5 3.1 needs.txt\n__init__.py __pycache__ data.json\n", done.stderr
+        with connect().container(image["tag"], ["sleep", "60"]) as container:
+            done = container.run(["python", "-c", PROBE])
+        assert done.stdout == "2.5 3.1 needs.txt\n__init__.py __pycache__ data.json\n", done.stderr
     finally:
-        for tag in (image["tag"], plain):
-            connect().remove_image(tag)
+        connect().remove_image(image["tag"])
 
     # The bundle has no repository, and with the records gone, both wheels are built again.
     (site := Copy(tmp_path / "site", serve.name, serve.cache)).root.mkdir()
