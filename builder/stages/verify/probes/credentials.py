@@ -66,13 +66,17 @@ BLANK = re.compile(
 MADE_UP = re.compile(
     r"example|sample|dummy|fake|test|placeholder|passw|secret|xxxx|00000|12345|abcde|\.\.\.", re.I
 )
+# What stands before "token" in the name of one that is no credential.
+NOT_SECRET = re.compile(r"(page|next|continuation|csrf|bos|eos|pad|unk)[_-]?$", re.I)
 LOCAL_HOSTS = ("localhost", "127.0.0.1", "host", "hostname")
 
 
 def looks_real(value: str, least: int) -> bool:
     """Whether a value outside a credentials file is more like a password than like a name or a word."""
     mixed = re.search(r"\d", value) and re.search(r"[A-Za-z]", value)
-    is_code = re.search(r"[(\[{]|://|^[A-Z0-9]+(_[A-Z0-9]+)+$|^[a-z]+\d*([./_-][a-z]*\d{0,3})+$", value)
+    is_code = re.search(
+        r"[(\[{]|://|^[A-Z0-9]+(_[A-Z0-9]+)+$|^[a-z]+\d*([./_-][a-z]*(\d{1,3}[a-z]?)?)+$", value
+    )
     return len(value) >= least and bool(mixed) and not is_code and not MADE_UP.search(value)
 
 
@@ -113,10 +117,11 @@ def settings(path: str, text: str, strict: bool) -> Iterator[tuple[str, int]]:
     for found in SETTING.finditer(text.encode("ascii", "replace").lower().decode()):
         quoted, value = found[1], text[found.start(2) : found.end(2)]
         line = text[max(found.start() - 200, 0) : found.start()].rpartition("\n")[2]
-        if BLANK.match(value) or line.lstrip().startswith("#"):
+        if BLANK.match(value) or line.lstrip().startswith("#") or NOT_SECRET.search(line):
             continue
         if CODE.search(path):
-            counts = bool(quoted or path.endswith(".sh")) and looks_real(value, 16)
+            is_minified = len(line) == 200
+            counts = bool(quoted or path.endswith(".sh")) and not is_minified and looks_real(value, 16)
         else:
             counts = strict or looks_real(value, 8)
         if counts:
