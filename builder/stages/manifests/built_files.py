@@ -1,6 +1,5 @@
 """The names of the files in an image's last build. A lock lists packages, but not what is in them."""
 
-import json
 import posixpath
 import tarfile
 from collections.abc import Iterable, Mapping
@@ -56,14 +55,25 @@ class BuiltFiles:
 
 def built_files(project: Project, target: Target) -> BuiltFiles | None:
     """None unless the cache holds a build of the spec, lock and app as they are now."""
-    from builder.stages.build.image import built_image
+    from builder.stages.build import records
+    from builder.stages.build.local_wheels import current_plan
+    from builder.stages.plan.steps import plan_image
 
+    cache = project.cache
     try:
-        with project.cache.in_use():
-            image = built_image(project, target)
-            variables = dict(each.split("=", 1) for each in json.loads(image.config)["config"]["Env"])
-            listings = (layer_listing(project.cache, layer.digest) for layer in image.layers)
-            return BuiltFiles(listings, variables["PATH"])
+        if not (last := records.last_build(cache, target.build_dir)):
+            return None
+        with cache.in_use():
+            # `current_plan` would build a changed local package, and `check` uses no engine.
+            if not all(records.cached_blob(cache, wheel.key) for wheel in plan_image(target).local_wheels):
+                return None
+            plan = current_plan(project, target)
+            if plan.key != last.plan_key or not all(cache.blobs.has(layer.digest) for layer in last.layers):
+                return None
+            variables = dict(each.split("=", 1) for each in plan.config["Env"])
+            return BuiltFiles(
+                (layer_listing(cache, layer.digest) for layer in last.layers), variables["PATH"]
+            )
     except (ImagebuildError, OSError) as error:
         log.debug("the image's files are unknown: %s", error)
         return None

@@ -238,11 +238,13 @@ class Script:
             return
         origin, name, spec = self.place.origin_of_line(self.line), self.image.name, self.image.spec
         remedy = f"Correct the name, or add what brings it to {spec}."
+        if "/" in what:
+            remedy = f"Correct the path, or put an executable file there with [[copy]] in {spec}."
         if absence.package:
             remedy = f'Add "{absence.package}" to {absence.kind} under [packages] in {spec}.'
         if absence.doubt:
             message = f"cannot tell whether {what} is there: it may come from {absence.doubt}"
-            build = f"After imagebuild build {name}, check reads the image's own files."
+            build = f"If the image should have it, run imagebuild build {name}: check then reads its files."
             yield rules.PROGRAM_UNSURE.at(origin, message, f"Make sure that it does. {build}")
         elif self.is_optional:
             message = f"{what} is not in {name}, but the script may not need it"
