@@ -42,19 +42,8 @@ SHAPES_LAYERS = [
     "stages/build/**/*.py",
 ]
 # A new file in stages/build counts, unless it is listed here.
-ONLY_HANDLES_LAYERS = [
-    "cache_from",
-    "compare",
-    "disk",
-    "image",
-    "load",
-    "oci_layout",
-    "platforms",
-    "records",
-    "layers",
-    "plain",
-    "variables",
-]
+ONLY_HANDLES_LAYERS = ["cache_from", "compare", "disk", "image", "load", "oci_layout", "platforms", "records"]
+ONLY_HANDLES_LAYERS += ["clashes", "layers", "package_contents", "plain", "variables"]
 
 
 def code_hashes():

@@ -17,6 +17,7 @@ from builder.progress import log
 from builder.project import Project
 from builder.stages.build import records
 from builder.stages.build.base_layers import inheriting
+from builder.stages.build.clashes import warn_of_clashes
 from builder.stages.build.compare import differences
 from builder.stages.build.layers import layers_of, take_pushed_layers
 from builder.stages.build.load import assemble, load_image
@@ -118,6 +119,7 @@ def _build(project: Project, target: Target, plan: Plan, options: BuildOptions) 
     plan = with_local_wheels(project, target, plan, options)
     layers, reused = layers_of(project, target, plan, options)
     records.remember_build(project.cache, target.build_dir, plan, layers, _blob_keys(plan))
+    warn_of_clashes(project.cache, target, plan)
     return _assemble(project, target, plan, layers, options.offline), reused - fresh
 
 
