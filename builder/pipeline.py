@@ -74,31 +74,22 @@ def lock(project: Project, selection: Selection, options: LockOptions) -> list[L
 
 
 def render(project: Project, selection: Selection, *, locked: bool = False) -> list[Target]:
-    """Write each Dockerfile into its target's `build_dir`."""
-    from builder.stages.render.dockerfile import write_dockerfile
+    """Write each Dockerfile into its target's `build_dir`, and renew a context that has gone stale."""
+    from builder.stages.build.plain import render_image
 
     targets = [_target(project, *chosen, locked=locked) for chosen in project.select(selection)]
     for target in targets:
-        write_dockerfile(target)
+        render_image(project, target)
     return targets
 
 
 def fetch(project: Project, selection: Selection) -> list[FetchReport]:
     """Download the locked files, and complete the context for a plain `docker build`."""
-    from builder.adapters.sources.fetcher import Fetcher
-    from builder.model.building import FetchReport
-    from builder.stages.fetch.context import write_context
+    from builder.stages.build.plain import fetch_image
 
     with project.cache.in_use():
-        reports = []
-        for target in render(project, selection):
-            files = target.lock.files()
-            downloaded = Fetcher(project.settings, target.definition, target.lock.base).fetch(files)
-            write_context(target, project.cache)
-            reports.append(
-                FetchReport(target.name, target.platform, len(files), downloaded, target.build_dir)
-            )
-        return reports
+        targets = [_target(project, *chosen, locked=False) for chosen in project.select(selection)]
+        return [fetch_image(project, target) for target in targets]
 
 
 def build(project: Project, selection: Selection, options: BuildOptions) -> list[BuildReport]:

@@ -72,6 +72,3 @@ class Extras:
             name for name, _, rays in entries if SpecifierSet(rays).contains(self.ray, prereleases=True)
         }
         return sorted(needed - set(map(canonicalize_name, self.packages)))
-
-
-has_extra = implies

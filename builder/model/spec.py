@@ -229,7 +229,7 @@ class Sources(Table):
 
 class Runtime(Table):
     env: dict[VariableName, Text] = {}
-    """Environment variables."""
+    """Environment variables. In a value, the variable's own name expands, as in "/opt/tool/bin:$PATH"."""
     workdir: ImagePath = HOME
     """The working directory."""
     python_path: list[ImagePath] = []
@@ -250,7 +250,7 @@ class Copy(Table):
     from_: Text
     """The file or folder to copy. A folder's .dockerignore is honoured."""
     to: ImagePath
-    """The path in the image. If it ends in a slash, a file is copied into that folder."""
+    """The path in the image. If it is a folder there, or ends in a slash, a file is copied into it."""
 
 
 class Run(Table):
