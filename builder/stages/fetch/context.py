@@ -20,7 +20,7 @@ from builder.model.plan import App, BaseImage, Bootstrap, Input, Plan, Sdist, Wh
 from builder.model.target import Target
 from builder.stages.plan import placement
 from builder.stages.plan.entries import bootstrap_entries, input_entries
-from builder.stages.plan.steps import lines, plan_image, scripts
+from builder.stages.plan.steps import lines, scripts
 
 _LIST, _BOOTSTRAP = ".imagebuild-context.json", "bootstrap.tar"
 # The first release kept no list, and wrote only these.
@@ -30,9 +30,8 @@ _UNLISTED = re.compile(
 )
 
 
-def write_context(target: Target, cache: Cache, plan: Plan | None = None) -> None:
+def write_context(target: Target, cache: Cache, plan: Plan) -> None:
     """Complete the folder of a Dockerfile that was rendered from the plan."""
-    plan = plan or plan_image(target)
     context, entries = target.build_dir, list(_entries(target, plan, cache))
     apps = [step for step in plan.steps if isinstance(step, App)]
     copied = {f"{s.name}/{path}": file for s in apps for path, file in placement.sources(s).items()}

@@ -13,15 +13,14 @@ from builder.model.reference import Reference
 from builder.model.target import Target
 from builder.progress import log
 from builder.stages.plan.configuration import system_name
-from builder.stages.plan.steps import plan_image
 
 _SYSTEM = ("base", "system", "apt")
 
 
-def write_dockerfile(target: Target, plan: Plan | None = None) -> None:
+def write_dockerfile(target: Target, plan: Plan) -> None:
     # This keeps the build folder out of git without touching the project's own .gitignore.
     write_file(target.build_dir.parent / ".gitignore", "*\n")
-    write_file(target.build_dir / "Dockerfile", dockerfile(target, plan or plan_image(target)))
+    write_file(target.build_dir / "Dockerfile", dockerfile(target, plan))
 
 
 def dockerfile(target: Target, plan: Plan) -> str:

@@ -29,7 +29,12 @@ SAMPLE = {
         "python-path": ["/home/ray/app"],
         "ca-certificates": ["certificate.pem"],
     },
-    "copy": [{"from": "../app", "to": "/home/ray/app"}, {"from": "../app/tool.sh", "to": "/bin/tool"}],
+    "copy": [
+        {"from": "../app", "to": "/home/ray/app"},
+        {"from": "../app/tool.sh", "to": "/bin/tool"},
+        {"from": "../app/tool.sh", "to": "/home/ray"},
+        {"from": "../root", "to": "/"},
+    ],
     "run": [
         {
             "command": "python -m compileall -q /home/ray/app\n"
@@ -125,6 +130,8 @@ def write_sample(serve_project, root):
             "app/greeting.py": "TEXT = 'hello'\n",
             "app/tool.sh": "#!/bin/sh\necho tool\n",
             "app/deep/é.txt": "",
+            "root/bin/through-a-link": "",
+            "root/etc/new/file": "",
             "app/deep/secret.key": "",
             "app/.dockerignore": "# comment\n**/*.key\n",
         }

@@ -89,7 +89,9 @@ def test_an_image_is_built_on_the_base_as_it_is(project, push_base):
     project.set(
         base={"image": reference},
         packages={"apt": ["file", "curl"]},
-        run=[{"command": "hello > /etc/greeting"}],
+        runtime={"env": {"TEAM": "$TEAM,ranking"}},
+        copy=[{"from": "minimal-example.yml", "to": "/opt/company"}],
+        run=[{"command": "hello > /etc/greeting; test -f /opt/company/minimal-example.yml"}],
     )
     project.run("lock").ok()
     names = {package.name for package in project.lock.debian.packages}
@@ -105,7 +107,7 @@ def test_an_image_is_built_on_the_base_as_it_is(project, push_base):
         script = "hello; cat /etc/greeting; file -b /etc/greeting; id -un; echo $TEAM $NVIDIA_VISIBLE_DEVICES"
         with connect().container(image["tag"], ["sleep", "60"]) as container:
             said = container.run(["bash", "-lc", script]).stdout
-        assert said.splitlines() == ["hello", "hello", "ASCII text", "ray", "search void"]
+        assert said.splitlines() == ["hello", "hello", "ASCII text", "ray", "search,ranking void"]
         assert connect().inspect(image["tag"])["Config"]["Labels"]["com.example.owner"] == "platform"
         project.run("verify", "--check", "shell", "--check", "requirements").ok()
     finally:
