@@ -68,11 +68,12 @@ def _places(testbed: Testbed) -> dict[str, int | None]:
 
 def _unseen_copies(target: Target, seen: Collection[str]) -> dict[str, str]:
     """The sources of copied files that a [[run]] command has deleted, moved or given to another user."""
-    copies = read_copies(target) if target.definition.spec.run else ()
-    sources = {posixpath.join(c.folder, f.path): str(f.source) for c in copies for f in c.files if f.sha256}
-    theirs = set(credentials.NOT_THE_USERS)
-    return {
-        path: file
-        for path, file in sources.items()
-        if path not in seen and theirs.isdisjoint(path.split("/"))
-    }
+    unseen = {}
+    for copy in read_copies(target) if target.definition.spec.run else ():
+        for file in (file for file in copy.files if file.sha256):
+            path = posixpath.join(copy.folder, file.path)
+            # A single file may have gone into a folder at its path.
+            is_seen = path in seen or f"{path}/{copy.own_name}" in seen
+            if not is_seen and set(credentials.NOT_THE_USERS).isdisjoint(path.split("/")):
+                unseen[path] = str(file.source)
+    return unseen
