@@ -1,123 +1,105 @@
-"""Show that each known incompatibility is real: Ray fails with the bad version and works with the good one.
+"""Show that each known incompatibility is real, in images that are locked, built and verified.
 
     python scripts/reproduce_incompatibilities.py [ID ...]
 
-Needs Linux, `unshare`, `ip`, a package index, and the rows' Pythons where uv can find them.
+With the bad version, the row's check must fail and cite the row. With the good one, every check must pass.
 """
 
 import argparse
-import os
-import shutil
-import subprocess
+import json
 import sys
 import tempfile
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from uv import find_uv_bin
+from ray_versions import EXTRAS, TORCH
 
-from builder.errors import nearest
-from builder.model.incompatibilities import Incompatibility, Reproduction, known_incompatibilities
-from builder.model.ray_extras import Extras
+from builder import pipeline
+from builder.adapters.engine import connect
+from builder.adapters.files import write_file
+from builder.errors import ImagebuildError, nearest
+from builder.model.building import BuildOptions
+from builder.model.checks import CheckResult, Status, VerifyOptions
+from builder.model.incompatibilities import Incompatibility, known_incompatibilities
+from builder.project import Project, Selection
 
-EXERCISES = Path(__file__).resolve().with_name("reproduce_incompatibilities_exercises.py")
-# No route out, for Ray probes outside addresses; and no process outlives the exercise.
-ISOLATED = "unshare --map-root-user --net --uts --pid --fork --kill-child --mount-proc".split()  # noqa: SIM905
-TIME_LIMIT = 180
-
-
-@dataclass(frozen=True)
-class Outcome:
-    worked: bool
-    output: str
+SPEC = """\
+python = {python}
+ray = {{ version = {ray}, extras = {extras}, allow = {allow} }}
+packages = {{ conda = {conda}, pip = {pip} }}
+"""
 
 
 def main() -> int:
-    rows = {row.id: row for row in known_incompatibilities()}
+    known = {row.id: row for row in known_incompatibilities()}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("ids", nargs="*", metavar="ID", help="the rows to reproduce; by default all")
-    for name in ("ray", "python", "fails", "works"):
-        parser.add_argument(f"--{name}", metavar="VERSION", help=f"replaces the reproduction's `{name}`")
-    changes = {name: value for name, value in vars(parser.parse_args()).items() if value}
-    ids = changes.pop("ids", list(rows))
-    if unknown := [id for id in ids if id not in rows]:
-        parser.error(f"no row has the id {unknown[0]!r}. {nearest(unknown[0], rows)}")
-    if absent := [program for program in ("unshare", "ip") if not shutil.which(program)]:
-        parser.error(f"{absent[0]} is not on PATH. Install util-linux and iproute2.")
+    parser.add_argument("--only", choices=["bad", "good"], help="try only that version")
+    keys = ("ray", "python", "fails", "works")
+    for key in keys:
+        parser.add_argument(f"--{key}", metavar="VERSION", help=f"replaces the reproduction's `{key}`")
+    options = parser.parse_args()
+    if unknown := [id for id in options.ids if id not in known]:
+        parser.error(f"no row has the id {unknown[0]!r}. {nearest(unknown[0], known)}")
+    changes = {key: vars(options)[key] for key in keys if vars(options)[key]}
+    chosen = [known[id] for id in options.ids or known]
+    rows = [replace(row, reproduction=replace(row.reproduction, **changes)) for row in chosen]
 
-    # Ray's sockets go in this folder, and a socket's path may have only 107 bytes.
-    with tempfile.TemporaryDirectory(dir="/tmp", prefix="") as folder:
-        shown = [reproduce(rows[id], replace(rows[id].reproduction, **changes), Path(folder)) for id in ids]
-    print(f"{sum(shown)} of {len(shown)} reproduced")
+    shown = [fails(row) for row in rows if options.only != "good"]
+    by_image = defaultdict(list)
+    for row in rows:
+        by_image[row.reproduction.ray, row.reproduction.python].append(row)
+    shown += [work(group) for group in by_image.values() if options.only != "bad"]
+    print(f"{sum(shown)} of {len(shown)} claims hold")
     return 0 if all(shown) else 1
 
 
-def reproduce(row: Incompatibility, case: Reproduction, folder: Path) -> bool:
-    print(f"{row.id}: {case.exercise} with Ray {case.ray} on Python {case.python}", flush=True)
-    try:
-        bad, good = (attempt(row, case, version, folder) for version in (case.fails, case.works))
-    except subprocess.CalledProcessError as error:
-        return report(False, "the environment could not be made", error.stderr)
-    failed = not bad.worked and case.expect in bad.output
-    label = f"{row.package} {case.fails}" if case.fails else f"no {row.package}"
-    report(failed, f"{label}: fails with {case.expect!r}", bad.output)
-    report(good.worked, f"{row.package} {case.works}: works", good.output)
-    return failed and good.worked
-
-
-def report(held: bool, claim: str, output: str) -> bool:
-    print(f"  {'✓' if held else '✗'} {claim}", flush=True)
-    if not held:
-        print(*(f"      {line}" for line in output.splitlines()[-15:]), sep="\n", flush=True)
-    return held
-
-
-def attempt(row: Incompatibility, case: Reproduction, version: str | None, folder: Path) -> Outcome:
-    install(folder / "env", case.python, requirements(row, case, version))
-    return exercise(case.exercise, folder)
-
-
-def requirements(row: Incompatibility, case: Reproduction, version: str | None) -> list[str]:
-    """Today's packages, steered round the other packages' rows so that this row's fault is the only one."""
-    extras = ["default", *filter(None, [row.extra])]
-    others = [
-        other.constraint
-        for other in known_incompatibilities()
-        if other.package != row.package and other.applies_to(case.ray, case.python, Extras(case.ray, extras))
-    ]
-    return [
-        f"ray[{','.join(extras)}]=={case.ray}",
-        *others,
-        *([f"{row.package}=={version}"] if version else []),
-    ]
-
-
-def install(env: Path, python: str, wanted: list[str]) -> None:
-    at = str(env)
-    for arguments in (["venv", "--clear", "--python", python, at], ["pip", "install", "-p", at, *wanted]):
-        subprocess.run(
-            [find_uv_bin(), *arguments], check=True, capture_output=True, text=True, cwd=env.parent
-        )
-
-
-def exercise(name: str, folder: Path) -> Outcome:
-    home = Path(tempfile.mkdtemp(dir=folder, prefix=""))
-    variables = {
-        "PATH": f"{folder}/env/bin:{os.environ['PATH']}",
-        "HOME": str(home),
-        "LANG": "C.UTF-8",
-        "PYTHONPYCACHEPREFIX": f"{folder}/bytecode",  # Outlives the env, so most of it is compiled once.
-        "RAY_TMPDIR": str(home),
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_AUTH_MODE": "disabled",
-    }
-    command = ["timeout", "--signal=KILL", str(TIME_LIMIT), *ISOLATED, "python", str(EXERCISES), name]
-    run = subprocess.run(
-        command, env=variables, cwd=home, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
+def fails(row: Incompatibility) -> bool:
+    case = row.reproduction
+    found = failures(
+        row,
+        [case.check],
+        extras=["default", row.extra or "default"],
+        allow=[other.id for other in known_incompatibilities() if other.package == row.package],
+        conda=[TORCH] if case.check in ("train", "rllib") else [],
+        pip=[f"{row.package}=={case.fails}"] if case.fails else [],
     )
-    # When an agent dies, only its own log says why.
-    logs = [log.read_text(errors="replace") for log in home.glob("ray/session_latest/logs/dashboard*.log")]
-    return Outcome(run.returncode == 0, "\n".join([*logs, run.stdout]))
+    label = f"{row.package} {case.fails}" if case.fails else f"no {row.package}"
+    cited = any(f"(known as {row.id})" in (check.cause or "") for check in found)
+    return report(cited, f"{row.id}: Ray {case.ray} with {label} fails {case.check}", found)
+
+
+def work(rows: Sequence[Incompatibility]) -> bool:
+    """Try the good versions of rows that share a Ray and a Python, in one image."""
+    pins = sorted({f"{row.package}=={row.reproduction.works}" for row in rows})
+    found = failures(rows[0], [], extras=EXTRAS, allow=[], conda=[TORCH], pip=pins)
+    return report(not found, f"Ray {rows[0].reproduction.ray} passes with {', '.join(pins)}", found)
+
+
+def failures(row: Incompatibility, checks: Sequence[str], **lists: Sequence[str]) -> list[CheckResult]:
+    values = {"python": row.reproduction.python, "ray": row.reproduction.ray, **lists}
+    with tempfile.TemporaryDirectory() as folder:
+        project = Project(Path(folder))
+        spec = SPEC.format_map({key: json.dumps(value) for key, value in values.items()})
+        write_file(project.spec_path(f"reproduce-{row.id}"), spec)
+        try:
+            pipeline.build(project, Selection(), BuildOptions())
+            (verified,) = pipeline.verify(
+                project, Selection(), VerifyOptions(checks=checks, logs=Path(folder))
+            )
+        except ImagebuildError as error:
+            return [CheckResult("build", Status.FAILED, str(error))]
+    connect().remove_image(verified.reference)
+    return [check for check in verified.checks if check.status is Status.FAILED]
+
+
+def report(holds: bool, claim: str, found: Sequence[CheckResult]) -> bool:
+    print(f"{'✓' if holds else '✗'} {claim}", flush=True)
+    for check in [] if holds else found:
+        print(f"    {check.id}: {check.detail}\n    cause: {check.cause}", flush=True)
+    return holds
 
 
 if __name__ == "__main__":

@@ -1,25 +1,30 @@
 """Releases of packages that Ray's metadata accepts but that break Ray. The rows are in the TOML file."""
 
 import tomllib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from builder.model.ray_extras import Extras
+
+NEWEST_RAY = Version("2.61.0")
+"""The newest release that the rows have been checked against."""
 
 
 @dataclass(frozen=True)
 class Reproduction:
-    """An environment in which an exercise fails with one version of the package and works with another."""
+    """An image that fails a check with one version of the package, and passes them all with another."""
 
     ray: str
     python: str
-    exercise: str
+    check: str
     expect: str
-    """Text that the failure must show, so that a failure for another reason does not count."""
+    """Text that the failure shows. `verify` cites the row only for a failure that has it."""
     works: str
     fails: str | None = None
     """None where the fault is the package's absence."""
@@ -51,6 +56,10 @@ class Incompatibility:
 
     def is_bad(self, package_version: str) -> bool:
         return self.bad is not None and _within(package_version, self.bad)
+
+    def is_hit(self, versions: Mapping[str, str]) -> bool:
+        """Whether an env with these packages has the fault."""
+        return self.is_bad(versions[self.package]) if self.package in versions else self.missing
 
     @property
     def constraint(self) -> str:

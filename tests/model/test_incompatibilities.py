@@ -1,5 +1,4 @@
 import re
-import runpy
 from pathlib import Path
 
 import pytest
@@ -41,9 +40,17 @@ def test_a_reproduction_lies_inside_its_row(row):
 
 
 @each_row
-def test_a_reproduction_names_an_exercise(row):
-    exercises = runpy.run_path(str(ROOT / "scripts/reproduce_incompatibilities_exercises.py"))
-    assert callable(exercises[row.reproduction.exercise.replace("-", "_")])
+def test_a_good_version_is_bad_in_no_other_row(row):
+    case = row.reproduction
+    others = [other for other in ROWS.values() if other.package == row.package]
+    assert not [
+        other.id for other in others if other.applies_to(case.ray, case.python) and other.is_bad(case.works)
+    ]
+
+
+@each_row
+def test_a_reproduction_names_a_check(row):
+    assert (ROOT / f"builder/stages/verify/checks/{row.reproduction.check}.py").exists()
 
 
 def test_ids_are_unique_and_start_with_the_package():

@@ -82,7 +82,7 @@ def avoidance(row: Incompatibility) -> Dependency:
 
 
 def is_hit(row: Incompatibility, versions: Mapping[str, str]) -> bool:
-    return row.is_bad(versions[row.package]) if row.package in versions else row.missing
+    return row.is_hit(versions)
 
 
 def report_avoided(rows: Sequence[Incompatibility], versions: Mapping[str, str], releases: Releases) -> None:

@@ -42,6 +42,13 @@ def test_a_row_about_an_extra_binds_only_with_that_extra(world):
     assert "fastapi-ingress-lock" in serving.refusal(RefusedError)
 
 
+@pytest.mark.parametrize(("others", "pandas"), [((), "3.0"), (("pyarrow", "fsspec", "numpy"), "2.3")])
+def test_a_row_binds_an_env_whose_packages_amount_to_its_extra(world, others, pandas):
+    for name, version in (("pandas", "2.3"), ("pandas", "3.0"), *((other, "1.26") for other in others)):
+        world.pypi.add(name, version)
+    assert world.spec("pandas", *others, ray=OLD_RAY).versions()["pandas"] == pandas
+
+
 def test_a_row_binds_conda_too(world):
     assert world.spec(ray='version = "2.9.3"').lock().main.versions()["setuptools"] == "80.0.0"
 
