@@ -1,7 +1,7 @@
 """Find the cause of a crash: the original exception, and the package that raised it.
 
 Ray's own message is often about something else: when an agent dies, the raylet blames grpcio.
-So the dying process's log is read. The table of known incompatibilities only improves the advice.
+So the dying process's log is read.
 """
 
 import re
@@ -11,9 +11,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatch
 
 from builder.model.checks import Package
-from builder.model.incompatibilities import Incompatibility, known_incompatibilities
+from builder.stages.verify.advice import Blame, Symptom, advise, captured_by_proxy
 from builder.stages.verify.definitions import Failure
-from builder.stages.verify.inspection import InspectedImage
 from builder.stages.verify.node import EXIT_FILE, START_LOG
 from builder.stages.verify.pod import Crash, Pod
 from builder.stages.verify.testbed import Testbed
@@ -34,8 +33,11 @@ _PROCESSES = {
     "job-driver-*": "the job",
     "worker-*": "a worker",
 }
+# The logs of the server that each of these probes asks.
+_SERVERS = {"serve": "serve/*", "dashboard": "dashboard*"}
+_WORKER_DIED = re.compile(r"ActorDiedError|RayActorError|WorkerCrashedError")
+_FATAL_SIGNAL = re.compile(r"\*\*\* (SIG(?:SEGV|ABRT|ILL|BUS|FPE)) received")
 _INSTALLER_ERROR = re.compile(r"^\s*(?:ERROR:|error:|×) .+", re.M)
-_MISSING = re.compile(r"No module named '([\w.]+)'|(\S+): cannot open shared object file")
 
 
 @dataclass(frozen=True)
@@ -56,19 +58,24 @@ def diagnose(crash: Crash, testbed: Testbed, seconds: float, captured: Sequence[
     """Explain a crash. The check ran for `seconds`, and `captured` is its misrouted proxy traffic."""
     what = f"{crash.what}: it did not finish in {crash.hung_after:.0f} s" if crash.hung_after else crash.what
     logs = [read_logs(node.pod, seconds) for node in testbed.nodes]
-    evidence = best_evidence(crash.output, logs)
+    evidence = best_evidence(crash.output, logs, crash.probe)
     seen = str(evidence.traceback) if evidence else _last_line(crash.output)
+    # These exceptions of Ray's say only that another process failed.
     if "SubprocessCalledProcessError" in seen and (match := _INSTALLER_ERROR.search(plain(crash.output))):
-        seen = match[0].strip()[:240]  # Ray's exception says only that pip or uv failed.
+        seen = match[0].strip()[:240]
+    elif _WORKER_DIED.match(seen) and (signal := _fatal_signal(logs)):
+        seen = f"a worker crashed with {signal}"
     detail = f"{what} ({seen})" if seen else what
-    package = _blame(crash, evidence)
-    if captured and not package:
+    blame = _blame(crash, evidence)
+    if captured and not blame and (not evidence or evidence.traceback.may_be_network):
         return captured_by_proxy(testbed.image, detail, captured)
-    all_output = "\n".join([crash.output, *(text for each in logs for text in each.values())])
-    return advise(testbed.image, detail, evidence, package, all_output)
+    where = f" in the log of {evidence.process} ({evidence.log})" if evidence and evidence.log else ""
+    # A row's symptom counts only in this failure's own words, and not in some other process's log.
+    shown = f"{detail}\n{plain(crash.output)}\n{evidence.traceback.message if evidence else ''}"
+    return advise(testbed.image, Symptom(detail, shown, where, blame, hung=bool(crash.hung_after)))
 
 
-def best_evidence(output: str, logs: Sequence[Mapping[str, str]]) -> Evidence | None:
+def best_evidence(output: str, logs: Sequence[Mapping[str, str]], probe: str = "") -> Evidence | None:
     """The traceback that best explains a failure, from a probe's output and each node's logs."""
     own = [Evidence(found) for found in tracebacks(output)[-1:]]
     logged = [
@@ -80,87 +87,47 @@ def best_evidence(output: str, logs: Sequence[Mapping[str, str]]) -> Evidence | 
         for found in reversed(tracebacks(text))
     ]
     of_dead_nodes = [evidence for dead, evidence in logged if dead]
-    candidates = [*of_dead_nodes, *own, *(evidence for _, evidence in logged)]
+    # The server that gave a wrong answer knows why.
+    server = _SERVERS.get(probe) if own and own[0].traceback.is_wrong_answer else None
+    of_server = [evidence for _, evidence in logged if server and fnmatch(evidence.log or "", server)]
+    candidates = [*of_dead_nodes, *of_server, *own, *(evidence for _, evidence in logged)]
     causes = (evidence for evidence in candidates if not evidence.traceback.is_consequence)
     return next(causes, own[0] if own else None)
 
 
-def _blame(crash: Crash, evidence: Evidence | None) -> Package | None:
-    """The package to blame: that of the innermost frame outside Ray, or else of the object at fault."""
+def _blame(crash: Crash, evidence: Evidence | None) -> Blame | None:
+    """The package of the innermost frame outside Ray, or else of the object at fault, and its user."""
     if not evidence or evidence.traceback.is_consequence:
         return None
-    files = evidence.traceback.files
+    found = evidence.traceback
+
+    def owner(paths: Sequence[str], modules: Sequence[str] = ()) -> Package | None:
+        with suppress(Crash):
+            if named := crash.pod.probe("owner", "", paths=paths, modules=modules, near=found.files):
+                return Package(*named)
+        return None
+
     # Ignore Ray's callers: click runs every `ray` command, and is seldom at fault.
-    last_of_ray = max((index for index, file in enumerate(files) if "-packages/ray/" in file), default=-1)
-    paths = [
-        *reversed(files[last_of_ray + 1 :]),
-        *([crash.suspect] if crash.suspect and not evidence.log else []),
-    ]
+    last_of_ray = max(
+        (index for index, file in enumerate(found.files) if "-packages/ray/" in file), default=-1
+    )
+    suspect = [crash.suspect] if crash.suspect and not evidence.log else []
+    raiser = owner([*reversed(found.files[last_of_ray + 1 :]), *suspect])
     # An import or attribute error names the module that lacks something.
-    modules = re.findall(
-        r"(?:from|module|named) '([\w.]+)'|'([\w.]+)\.\w+' object", evidence.traceback.message
-    )
-    with suppress(Crash):
-        owner = crash.pod.probe(
-            "owner", "", paths=paths, modules=["".join(each) for each in modules], near=files
-        )
-        return Package(*owner) if owner else None
-    return None
+    modules = re.findall(r"(?:from|module|named) '([\w.]+)'|'([\w.]+)\.\w+' object", found.message)
+    lacker = owner([], ["".join(each) for each in modules]) if modules else None
+    importer = owner([found.files[found.importing]]) if found.importing > last_of_ray else None
+    if lacker and raiser and lacker != raiser:
+        return Blame(lacker, user=raiser, used=lacker)
+    if importer and raiser and importer != raiser:
+        # Nothing of Ray's is involved yet, so the module's own code is what the other package refuses.
+        return Blame(importer, user=importer, used=raiser)
+    return Blame(package) if (package := lacker or raiser) else None
 
 
-def advise(
-    image: InspectedImage, detail: str, evidence: Evidence | None, package: Package | None, output: str
-) -> Failure:
-    where = f" in the log of {evidence.process} ({evidence.log})" if evidence and evidence.log else ""
-    cause = f"the exception{where} comes from {package}" if package else where and f"the exception is{where}"
-    if row := _known_incompatibility(image, package, output):
-        package = package if package and package.name == row.package else image.main.package(row.package)
-        cause = f"{package} does not work with" if package else f"{row.package} is missing, and needed by"
-        cause += f" Ray {image.ray} (known as {row.id})"
-        remedy = _constrain(image, row.constraint, "pip" if row.missing else "constraints")
-    elif lacking := _MISSING.search(detail):
-        remedy = f"install the package that provides {lacking[1] or lacking[2]}"
-    elif package:
-        remedy = f"try another release of it: {_constrain(image, f'{package.name}<{package.version}')}"
-    else:
-        remedy = "read Ray's logs" if evidence else "read Ray's logs; on a slow machine, raise --timeout"
-    detail += f", from {package}" if package else ""
-    return Failure(detail, remedy, cause=cause or None, package=package)
-
-
-def captured_by_proxy(image: InspectedImage, detail: str, captured: Sequence[str]) -> Failure:
-    return Failure(
-        detail,
-        image.remedy(
-            spec="set the proxy with [runtime] proxy and no-proxy in {spec}, and not with env",
-            dockerfile="list localhost, 127.0.0.1, .svc, .cluster.local and the pods' address range "
-            "in no_proxy and NO_PROXY; "
-            "for Ray Client, add the pod's own address when it starts",
-        ),
-        cause=f"the cluster's own traffic goes to the proxy: {', '.join(list(dict.fromkeys(captured))[:3])}",
-    )
-
-
-def _known_incompatibility(
-    image: InspectedImage, package: Package | None, output: str
-) -> Incompatibility | None:
-    """The known incompatibility that fits the image, and either the blamed package or the output."""
-    rows = [
-        row
-        for row in known_incompatibilities()
-        if row.applies_to(image.ray, image.main.python_version)
-        and (row.is_bad(found.version) if (found := image.main.package(row.package)) else row.missing)
-    ]
-    rows = [row for row in rows if not package or row.package == package.name or row.missing] or rows
-    fitting = [row for row in rows if row.reproduction.expect in output]
-    return next(iter(fitting or [row for row in rows if package and row.package == package.name]), None)
-
-
-def _constrain(image: InspectedImage, requirement: str, key: str = "constraints") -> str:
-    return image.remedy(
-        spec=f'add "{requirement}" to {key} in {{spec}}, then run imagebuild lock',
-        dockerfile=f'install "{requirement}" in the image',
-    )
+def _fatal_signal(logs: Sequence[Mapping[str, str]]) -> str | None:
+    texts = (text for node in logs for name, text in node.items() if fnmatch(name, "worker-*"))
+    return next((found[1] for found in map(_FATAL_SIGNAL.search, texts) if found), None)
 
 
 def _last_line(output: str) -> str:

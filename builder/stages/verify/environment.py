@@ -56,6 +56,10 @@ class InstalledEnv:
         name = canonicalize_name(name)
         return Package(name, self.versions[name]) if name in self.versions else None
 
+    def describe(self, *names: str) -> str:
+        """Those of these packages that are installed, with their versions."""
+        return ", ".join(str(package) for package in map(self.package, names) if package)
+
     def requirements(self, package: str, extra: str = "") -> list[Requirement]:
         """The package's requirements that apply in this env. With an extra, only those that it adds."""
         applying = []

@@ -8,6 +8,8 @@ from typing import Any
 from builder.stages.verify.pod import Pod
 
 GCS_PORT, DASHBOARD_PORT, CLIENT_PORT, AGENT_PORT = 6379, 8265, 10001, 52365
+METRICS_PORT = 8080
+LOCAL_DASHBOARD = f"http://127.0.0.1:{DASHBOARD_PORT}"
 AGENT_HEALTH = f"http://localhost:{AGENT_PORT}/api/local_raylet_healthz"
 GCS_HEALTH = f"http://localhost:{DASHBOARD_PORT}/api/gcs_healthz"
 
@@ -47,8 +49,8 @@ class Node:
 
     def start_script(self, resources: Sequence[str] = ()) -> str:
         """The shell script that starts the node. On a head, `resources` replace the default `--num-cpus`."""
-        options = ["--block", f"--node-ip-address={self.pod.address}", "--metrics-export-port=8080"]
-        options += [f"--dashboard-agent-listen-port={AGENT_PORT}", "--object-store-memory=200000000"]
+        options = ["--block", f"--node-ip-address={self.pod.address}", "--object-store-memory=200000000"]
+        options += [f"--dashboard-agent-listen-port={AGENT_PORT}", f"--metrics-export-port={METRICS_PORT}"]
         if self.is_head:
             options += ["--head", "--disable-usage-stats", "--dashboard-host=0.0.0.0"]
             options += resources or ["--num-cpus=2"]

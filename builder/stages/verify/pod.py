@@ -1,6 +1,7 @@
 """One container of the image, and how probes run in it."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -17,6 +18,7 @@ from builder.stages.verify.host import BASH, host_of
 
 PROBES = "/imagebuild-probes"
 _ANSWER = "imagebuild-answer: "
+_USE = re.compile(r"^imagebuild-use: (.+)", re.M)
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Crash(Exception):
     suspect: str | None = None
     """The file that defines an object on which the probe failed."""
     hung_after: float | None = None
+    probe: str = ""
 
 
 @dataclass(eq=False)
@@ -62,13 +65,15 @@ class Pod:
         """Return a probe's `main(**given)`. If it raises or hangs, the check fails with `failing`."""
         log.debug("probe %s in the %s container", name, self.name)
         done = self.container.run(self.probe_command(name, self.deadline.left, python, **given))
+        if uses := _USE.findall(done.stdout):
+            failing += f" at {uses[-1]}"
         _, answered, rest = done.stdout.rpartition(_ANSWER)
         if not answered:
             output, hung, _ = done.stderr.partition("Timeout (")  # faulthandler prints this.
-            raise Crash(failing, self, output, hung_after=self.deadline.seconds if hung else None)
+            raise Crash(failing, self, output, hung_after=self.deadline.seconds if hung else None, probe=name)
         answer = json.loads(rest.partition("\n")[0])
         if "traceback" in answer:
-            raise Crash(failing, self, answer["traceback"], answer["suspect"])
+            raise Crash(failing, self, answer["traceback"], answer["suspect"], probe=name)
         return answer["value"]
 
 

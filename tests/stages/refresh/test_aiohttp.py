@@ -8,7 +8,7 @@ import pytest
 from builder import pipeline
 from builder.model.refreshing import RefreshOptions
 from builder.project import Project, Selection
-from builder.stages.verify import diagnosis
+from builder.stages.verify import advice
 
 SPEC = """
 python = "3.10"
@@ -27,7 +27,7 @@ def test_aiohttp_alone_is_held_and_later_let_go(tmp_path, imagebuild, monkeypatc
         return pipeline.refresh(Project(tmp_path), Selection(), RefreshOptions(day))[0]
 
     # `allow` keeps the table from the lock, and this keeps it from the diagnosis.
-    monkeypatch.setattr(diagnosis, "known_incompatibilities", tuple)
+    monkeypatch.setattr(advice, "known_incompatibilities", tuple)
     (tmp_path / "images").mkdir()
     (tmp_path / "images/old.toml").write_text(SPEC)
     imagebuild(tmp_path, "lock", "--as-of", "2025-05-25").ok()

@@ -46,8 +46,17 @@ def test_ray_serve_passes_every_check_that_applies(verify, serve_project, serve_
     run = verify("ray-serve", "--platform", serve_image["platform"], project=serve_project).ok()
     passed = having(run, "passed")
     assert passed >= {"shell", "requirements", "grpcio", "node", "client", "conda", "job", "serve"}
-    assert passed >= {"runtime-pip", "cluster", "kuberay", "secrets"}
-    assert having(run, "skipped") == {"data", "proxy", "cuda", "gpu"}
+    assert passed >= {
+        "imports",
+        "clashes",
+        "core",
+        "dashboard",
+        "runtime-pip",
+        "cluster",
+        "kuberay",
+        "secrets",
+    }
+    assert having(run, "skipped") == {"data", "tune", "train", "rllib", "proxy", "cuda", "gpu"}
     assert "all as locked" in run.checks["requirements"]["detail"]
     assert run.report["logs"] is None
 
@@ -147,6 +156,14 @@ class TestAnImageThatStartsButCannotWork:
         cat >> $site/fastapi/applications.py <<'END'
 FastAPI.setup = lambda self: __import__("pickle").dumps(__import__("threading").Lock())
 END
+        cat >> $site/uvloop/__init__.py <<'END'
+def _get_event_loop(self, inherited=EventLoopPolicy.get_event_loop):
+    if __import__("sys")._getframe(1).f_code.co_name == "wait_in_a_loop":
+        raise RuntimeError("there is no loop to be had")
+    return inherited(self)
+EventLoopPolicy.get_event_loop = _get_event_loop
+END
+        rm $site/ray/dashboard/client/build/index.html
         # Recorded as installed, but slimmed away.
         for name in pandas pyarrow fsspec; do
             mkdir $site/$name-99.dist-info
@@ -154,7 +171,15 @@ END
         done
         """
         image = derive(script, {"PIP_REQUIRE_HASHES": "1"})
-        return verify("--image", image, only=["conda", "serve", "data", "runtime-pip", "kuberay"])
+        checks = ["core", "conda", "serve", "data", "dashboard", "runtime-pip", "kuberay"]
+        return verify("--image", image, only=checks)
+
+    def test_core_names_the_use_that_failed_and_its_package(self, run):
+        assert "at asyncio in a plain actor" in failure(run, "core")
+        assert run.checks["core"]["package"]["name"] == "uvloop"
+
+    def test_dashboard_fails_without_its_pages(self, run):
+        assert "/ answers 404" in failure(run, "dashboard")
 
     def test_conda_fails_when_an_env_does_not_activate(self, run):
         assert "conda activate minimal-example" in failure(run, "conda")
@@ -200,3 +225,4 @@ class TestAnImageWithABareProxy:
 
     def test_cluster_fails_when_a_worker_cannot_enter_an_env(self, run):
         assert "the worker cannot run a task in minimal-example" in failure(run, "cluster")
+        assert "goes to the proxy" not in failure(run, "cluster")

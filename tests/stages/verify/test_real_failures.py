@@ -41,6 +41,8 @@ def test_aiohttp_is_named_where_the_raylet_blames_grpcio(build, verify, derive, 
     [
         ("2.9.3", "setuptools", "84.2.1", "node", "setuptools-pkg-resources"),
         ("2.20.0", "fastapi", "0.139.2", "serve", "fastapi-ingress-lock"),
+        ("2.20.0", "fastapi", "0.137.0", "serve", "fastapi-included-router"),
+        ("2.20.0", "uvloop", "0.22.1", "core", "uvloop-no-loop"),
         ("2.44.1", "click", "8.3.1", "node", "click-sentinel"),
         ("2.44.1", "protobuf", "7.37.1", "serve", "protobuf-field-label"),
     ],
@@ -51,6 +53,13 @@ def test_a_newer_dependency_is_named(build, verify, derive, wheels, ray, package
     files = wheels("3.10", "--no-deps", f"{package}=={version}")
     run = verify("--image", derive(INSTALL, files=files, base=f"imagebuild/ray-{ray}"), only=[check])
     assert f"{package} {version} does not work with Ray {ray} (known as {row})" in failure(run, check)
+
+
+def test_generated_code_that_protobuf_refuses_is_named_and_no_row_is_cited(build, verify):
+    spec = "as-of = 2026-03-05\n" + plain("3.11", "2.54.0", "default") + '[packages]\npip = ["protobuf>=7"]\n'
+    run = verify(only=["node"], project=build("old-generated-code", spec))
+    assert "opentelemetry-proto 1.11.1 does not work with protobuf 7.34.0" in failure(run, "node")
+    assert "known as" not in failure(run, "node")
 
 
 def test_a_hand_written_image_passes_what_works_and_fails_kuberay(build, verify, derive, wheels):

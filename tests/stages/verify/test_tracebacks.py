@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from builder.stages.verify.diagnosis import best_evidence
+from builder.stages.verify.pod import PROBES
 from builder.stages.verify.tracebacks import tracebacks
 
 
@@ -26,7 +27,7 @@ def test_a_traceback_is_read_back_through_rays_decoration(message, prefix):
     assert (found.exception, found.message, found.files) == ("OSError", message, (__file__,))
 
 
-def test_a_dead_agents_log_outbest_evidences_what_the_driver_saw():
+def test_a_dead_agents_log_outranks_what_the_driver_saw():
     logs = {"ray_start.exit": "1", "dashboard_agent.log": printed(RuntimeError("no loop"))}
     assert best_evidence(printed(ValueError("no node")), [logs]).log == "dashboard_agent.log"
 
@@ -36,3 +37,19 @@ def test_a_lost_connection_gives_way_to_its_reason():
         printed(ConnectionError("lost")), [{"ray_client_server.err": printed(KeyError("x"))}]
     )
     assert evidence.traceback.exception == "KeyError"
+
+
+def test_a_wrong_answer_gives_way_to_the_log_of_its_own_server_alone():
+    wrong = f'Traceback:\n  File "{PROBES}/serve.py", line 1, in main\nAssertionError: /order answers 500\n'
+    logs = {"dashboard.log": printed(KeyError("unrelated"))}
+    assert best_evidence(wrong, [logs], "serve").log is None
+    logs["serve/replica.log"] = printed(TypeError("the reason"))
+    assert best_evidence(wrong, [logs], "serve").log == "serve/replica.log"
+
+
+def test_an_error_that_was_raised_from_a_bare_marker_is_kept():
+    try:
+        raise KeyError("real") from RuntimeError()
+    except KeyError:
+        [found] = tracebacks(traceback.format_exc())
+    assert found.exception == "KeyError"

@@ -2,10 +2,10 @@
 
 import pytest
 
+from builder.stages.verify.advice import captured_by_proxy
 from builder.stages.verify.checks.client import connect_client
 from builder.stages.verify.checks.job import submit_job
 from builder.stages.verify.definitions import Failure, Note, check
-from builder.stages.verify.diagnosis import captured_by_proxy
 from builder.stages.verify.testbed import SITE_URL, Testbed
 
 

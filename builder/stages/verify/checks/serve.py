@@ -1,12 +1,12 @@
-"""Check Serve with a FastAPI ingress. It gets pickled, which new releases of packages have broken."""
+"""Check Serve. It pickles and rewrites a FastAPI app, which new releases of packages have often broken."""
 
-from builder.stages.verify.definitions import Failure, Note, check
+from builder.stages.verify.definitions import Note, check
+from builder.stages.verify.node import LOCAL_DASHBOARD
 from builder.stages.verify.testbed import Testbed
 
 
-@check("serve", position=80, needs=["node"])
-def test_a_fastapi_ingress_answers(testbed: Testbed, note: Note) -> None:
+@check("serve", position=80, needs=["node"], seconds=120)
+def test_applications_answer(testbed: Testbed, note: Note) -> None:
     testbed.image.skip_without("serve")
-    if (answer := testbed.head.pod.probe("serve", "a FastAPI ingress cannot be served")) != 42:
-        raise Failure(f"the ingress answered {answer!r} in place of 42", "read Serve's logs")
-    note(f"an ingress answers, with {testbed.image.main.package('fastapi')}")
+    testbed.head.pod.probe("serve", "Serve fails", dashboard=LOCAL_DASHBOARD)
+    note(f"routers, bodies, streaming and composition work, with {testbed.image.main.describe('fastapi')}")

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import faulthandler
+import importlib
+import inspect
 import json
 import os
 import sys
 import traceback
-from typing import Any
+from typing import Any, Iterator
 
 
 def suspect(error: BaseException) -> str | None:
@@ -32,9 +34,17 @@ def suspect(error: BaseException) -> str | None:
     return None
 
 
+def announced(uses: Iterator[Any]) -> Iterator[str]:
+    """Print each use before it runs, so that even a hang or a crash can be laid to one."""
+    for use in uses:
+        print("\nimagebuild-use: " + use + "\n", end="", flush=True)
+        yield use
+
+
 def main(name: str, seconds: str, arguments: str) -> None:
     faulthandler.dump_traceback_later(float(seconds), exit=True)
     folder = os.path.dirname(os.path.abspath(__file__))
+    importlib.import_module("imagebuild_probes")
     # The probes' names must not hide the image's modules.
     sys.path[:] = [entry for entry in sys.path if entry != folder]
     path = os.path.join(folder, name + ".py")
@@ -43,7 +53,8 @@ def main(name: str, seconds: str, arguments: str) -> None:
     try:
         with open(path, encoding="utf-8") as file:
             exec(compile(file.read(), path, "exec", dont_inherit=True), scope)
-        answer = {"value": scope["main"](**json.loads(arguments))}
+        value = scope["main"](**json.loads(arguments))
+        answer = {"value": list(announced(value)) if inspect.isgenerator(value) else value}
     except Exception as error:
         answer = {"traceback": traceback.format_exc(), "suspect": suspect(error)}
     print("\nimagebuild-answer: " + json.dumps(answer) + "\n", end="", flush=True)
