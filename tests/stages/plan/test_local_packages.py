@@ -16,11 +16,12 @@ from builder.model.target import Target
 from builder.project import Project
 from builder.project.staleness import checksums
 from builder.stages.plan import local_packages
+from builder.stages.plan.scripts import local_needs
 from builder.stages.plan.scripts.build_local import UNLOCKED
 from builder.stages.plan.scripts.local_needs import unmet
 from builder.stages.plan.steps import plan_image
 from tests.conftest import REPOSITORY
-from tests.indexes import commit, metadata, project_files
+from tests.indexes import commit, metadata, project_files, wheel
 from tests.samples import MINIMAL, write_files
 
 PROJECT = '[project]\nname = "app"\nversion = "1"\n'
@@ -135,9 +136,9 @@ def run_build(step, work, more=""):
 
 def test_the_wheel_is_marked_as_a_folders_and_its_record_is_true(step, tmp_path):
     assert run_build(step, tmp_path / "work").returncode == 0
-    with ZipFile(tmp_path / "work/built/app-1-py3-none-any.whl") as wheel:
-        WheelFile(wheel).validate_record()
-        assert json.loads(wheel.read("app-1.dist-info/direct_url.json"))["dir_info"] == {}
+    with ZipFile(tmp_path / "work/built/app-1-py3-none-any.whl") as built:
+        WheelFile(built).validate_record()
+        assert json.loads(built.read("app-1.dist-info/direct_url.json"))["dir_info"] == {}
 
 
 def test_a_backend_that_asks_for_more_than_is_locked_does_not_build(step, tmp_path):
@@ -146,11 +147,19 @@ def test_a_backend_that_asks_for_more_than_is_locked_does_not_build(step, tmp_pa
     assert (done.returncode, "asks for cython>3, which" in done.stdout) == (UNLOCKED, True)
 
 
+def test_the_dockerfiles_check_compares_a_wheel_with_what_is_installed(tmp_path):
+    write_files(tmp_path, dict([wheel("app", "1", "pytest", "pytest<1; extra == 'old'")]))
+    command = [sys.executable, local_needs.__file__, tmp_path]
+    assert subprocess.run(command).returncode == 0
+    done = subprocess.run([*command, "old"], capture_output=True, text=True)
+    assert (done.returncode, "app needs pytest<1 (the image has" in done.stderr) == (1, True)
+
+
 def test_a_wheels_requirements_count_with_the_extras_that_are_asked_for():
     needs = ["a>1", "b; os_name == 'nt'", "app[io]; extra == 'gpu'", "c; extra == 'io'", "d; extra == 'dev'"]
-    wheel = message_from_string(metadata("app", "1", needs) + "Requires-Python: >=3.12\n")
-    assert unmet(wheel, [], {}, "3.12.1", {"a": "2rc1"}) == []
-    assert unmet(wheel, ["gpu"], {}, "3.11.9", {"a": "1"}) == [
+    found = message_from_string(metadata("app", "1", needs) + "Requires-Python: >=3.12\n")
+    assert unmet(found, [], {}, "3.12.1", {"a": "2rc1"}) == []
+    assert unmet(found, ["gpu"], {}, "3.11.9", {"a": "1"}) == [
         "Python >=3.12 (the image has 3.11.9)",
         "a>1 (the image has 1)",
         "c (the image has none)",
