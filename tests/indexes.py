@@ -148,7 +148,11 @@ class Channels(Files):
         files = {f"share/{name}": channel, **dict(files)}
         if provides:
             files[f"site-packages/{provides}-{version}.dist-info/METADATA"] = metadata(provides, version)
-        paths = {"paths_version": 1, "paths": [{"_path": path, "path_type": "hardlink"} for path in files]}
+        listed = [
+            {"_path": path, "path_type": "hardlink", "sha256": sha256(data), "size_in_bytes": len(data)}
+            for path, data in ((path, text.encode()) for path, text in files.items())
+        ]
+        paths = {"paths_version": 1, "paths": listed}
         info = {"info/index.json": json.dumps(record), "info/paths.json": json.dumps(paths)}
         filename, content = f"{name}-{version}-0.tar.bz2", tarball(info | files, "bz2")
         record |= {"sha256": sha256(content), "md5": hashlib.md5(content).hexdigest(), "size": len(content)}
