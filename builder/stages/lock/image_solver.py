@@ -21,7 +21,7 @@ from builder.stages.lock.job import LockJob
 from builder.stages.lock.pip.dynamic import Computed, computed_in
 from builder.stages.lock.pip.local import lock_folder
 from builder.stages.lock.pip.torch import TorchBuild, choose_build, implied_build, torch_dependency
-from builder.stages.lock.ray import SUPPORTED, is_hit, likely_ray, ray_dependency, ray_extras, rows_for
+from builder.stages.lock.ray import SUPPORTED, likely_ray, ray_dependency, ray_extras, rows_for
 from builder.stages.lock.system.base import lock_base
 from builder.stages.lock.system.debian import solve_debian
 
@@ -226,7 +226,7 @@ class ImageSolver:
         versions = env.versions()
         rows = rows_for(self._definition, old.ray.version, old.python, versions)
         upgraded = any(map(self._job.upgrades, versions))
-        return self._keeps(env.files()) and not upgraded and not any(is_hit(row, versions) for row in rows)
+        return self._keeps(env.files()) and not upgraded and not any(row.is_hit(versions) for row in rows)
 
     def _keeps(self, pins: Iterable[LockedFile]) -> bool:
         return all(map(self._job.keeps, pins))

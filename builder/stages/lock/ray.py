@@ -81,10 +81,6 @@ def avoidance(row: Incompatibility) -> Dependency:
     return Dependency(row.constraint, reason, f'To take the risk, add "{row.id}" to allow in [ray].')
 
 
-def is_hit(row: Incompatibility, versions: Mapping[str, str]) -> bool:
-    return row.is_hit(versions)
-
-
 def report_avoided(rows: Sequence[Incompatibility], versions: Mapping[str, str], releases: Releases) -> None:
     """Log each known incompatibility that changed one of these new pins."""
     for row in rows:
