@@ -15,6 +15,7 @@ from builder.model.lock import CondaPackage, Lock, LockedEnv, PipPackage
 from builder.model.sources import is_direct
 from builder.progress import log
 from builder.stages.lock.conda.channels import released
+from builder.stages.lock.conda.disagreements import disagreements
 from builder.stages.lock.conflicts import ConflictError
 from builder.stages.lock.env_solver import EnvProblem, EnvSolver
 from builder.stages.lock.job import LockJob
@@ -174,7 +175,9 @@ class _Blockers:
         except ImagebuildError as error:
             yield f"{version} cannot be locked: {error.cause}"
         else:
-            yield from () if is_explained else self._moves(pin, version, env)
+            own = [each for each in disagreements(self._job, env.conda) if each.package.name == pin.name]
+            yield from (f"{each}, which this env cannot have." for each in own)
+            yield from () if is_explained or own else self._moves(pin, version, env)
 
     def _moves(self, pin: PipPackage | CondaPackage, version: str, env: LockedEnv) -> Iterator[str]:
         """`version` can be had, so the cause is a pin that the solver chose to keep."""

@@ -15,6 +15,7 @@ from builder.model.incompatibilities import Incompatibility
 from builder.model.lock import CondaPackage, LockedEnv, PipPackage
 from builder.model.sources import is_direct
 from builder.progress import log
+from builder.stages.lock.conda.disagreements import Disagreement, disagreements
 from builder.stages.lock.conda.distributions import distributions
 from builder.stages.lock.conda.solver import CondaSolver, broken_limits, python_of
 from builder.stages.lock.conflicts import ConflictError, requiring
@@ -30,6 +31,8 @@ from builder.stages.lock.ray import COMMON_EXTRAS, avoidance, report_avoided
 NOTHING = LockedEnv(conda=(), pip=())
 # conda installs these only for pip's sake, so a pip package may ask for other versions of them.
 _PIP_TOOLING = ("pip", "setuptools", "wheel", "packaging")
+# Each costs a solve, and may go back one release. Further back would surprise more than a warning does.
+_TRIES_TO_AGREE = 4
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,8 @@ class EnvProblem:
     """Whether `[ray] dependencies` changed since `old` was solved."""
     conda_limits: Sequence[CondaLimit] = ()
     """Those of `limits` that turned out to name a conda package, and no Python distribution."""
+    wishes: Sequence[Dependency] = ()
+    """Limits on conda's packages that give way to every other."""
 
     @property
     def missing(self) -> list[Dependency]:
@@ -87,20 +92,50 @@ class EnvSolver:
     ) -> tuple[CondaPackage, ...]:
         """Solve the conda packages. `found`, an earlier solution, is reused if it meets the limits."""
         job, old = self.job, problem.old.conda
-        kept = [p for p in old if job.keeps(p) and not any(map(job.upgrades, p.versions()))]
+        kept = self._kept(problem)
         if not found and problem.conda_is_current and len(kept) == len(old):
             found = old
         python = python_of(found).version if found else job.definition.spec.python
         limits = self.applicable([*problem.requirements, *problem.all_limits], python)
         limits += [limit for limit in problem.conda_limits if limit.is_certain]
-        soft_limits = [*soft_limits, *(limit for limit in problem.conda_limits if not limit.is_certain)]
+        doubtful = [limit for limit in problem.conda_limits if not limit.is_certain]
+        soft_limits = [*problem.wishes, *soft_limits, *doubtful]
         if found and not any(broken_limits(found, [*limits, *soft_limits])):
             return tuple(found)
         shared = [Dependency(f"{pin.name}=={pin.version}", "as in the main env") for pin in problem.main.pip]
         prefer = found or [*kept, *problem.main.conda]
         return self.conda.solve_env(problem.conda, limits, [*shared, *soft_limits], prefer)
 
+    def _kept(self, problem: EnvProblem) -> list[CondaPackage]:
+        job = self.job
+        return [p for p in problem.old.conda if job.keeps(p) and not any(map(job.upgrades, p.versions()))]
+
     def solve(self, problem: EnvProblem, found: Sequence[CondaPackage] = ()) -> LockedEnv:
+        """Solve the env, if possible so that conda's packages meet their own Python requirements too."""
+        tried = [self._solve_constrained(problem, found)]
+        with suppress(ConflictError):
+            for _ in range(_TRIES_TO_AGREE):
+                untried = (
+                    [way for way in each.ways_out if way not in problem.wishes]
+                    for each in self._new_disagreements(problem, tried[-1])
+                )
+                if not (more := [ways[0] for ways in untried if ways]):
+                    break
+                problem = replace(problem, wishes=[*problem.wishes, *more])
+                tried.append(self._solve_constrained(problem, tried[-1].conda))
+        best = min(tried, key=lambda env: len(self._new_disagreements(problem, env)))
+        taken = {package.name: package.version for package in best.conda}
+        for each in self._new_disagreements(problem, tried[0]):
+            if (version := taken.get(each.package.name, each.package.version)) != each.package.version:
+                log.info("took %s %s, because %s", each.package.name, version, each)
+        return best
+
+    def _new_disagreements(self, problem: EnvProblem, env: LockedEnv) -> list[Disagreement]:
+        """Those between two pins that stay are no reason to move them."""
+        kept = self._kept(problem)
+        return [d for d in disagreements(self.job, env.conda) if d.package not in kept or d.other not in kept]
+
+    def _solve_constrained(self, problem: EnvProblem, found: Sequence[CondaPackage]) -> LockedEnv:
         """Only a solution shows which constraints name no Python distribution, and so bind conda's names."""
         while True:
             env = self._solve_both(problem, found)
@@ -161,6 +196,8 @@ class EnvSolver:
                 "which the env does not have",
                 *(package.name, package.version, limit),
             )
+        for each in disagreements(self.job, env.conda):
+            log.warning("%s, so verify will fail; ask for another version of one of them", each)
         new = dict(env.versions().items() - problem.old.versions().items() - problem.main.versions().items())
         report_avoided(problem.rows, new, pip.releases)
         report_move(name, problem.old, env)

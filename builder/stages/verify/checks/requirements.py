@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from packaging.utils import canonicalize_name
 
 from builder.stages.verify.definitions import Failure, Note, check, listed
-from builder.stages.verify.environment import InstalledEnv, same_version
+from builder.stages.verify.environment import InstalledEnv, Unmet, same_version
 from builder.stages.verify.inspection import InspectedImage
 
 
@@ -18,7 +18,7 @@ def test_every_requirement_is_met_and_the_lock_is_what_is_installed(
             raise Failure(
                 f"in {env.name}, {listed([str(each) for each in unmet])}",
                 image.remedy(
-                    spec="run imagebuild build; if that does not help, a [[run]] in {spec} changes packages",
+                    spec=_remedy(image, env, unmet[0]),
                     dockerfile=f'install "{unmet[0].wanted}", in the same pip command as the other packages',
                 ),
                 package=unmet[0].found,
@@ -34,6 +34,18 @@ def test_every_requirement_is_met_and_the_lock_is_what_is_installed(
             )
     counts = ", ".join(f"{len(env.versions)} packages in {env.name}" for env in image.envs)
     note(f"{counts}; {'all as locked' if image.lock else 'the image has no lock'}")
+
+
+def _remedy(image: InspectedImage, env: InstalledEnv, unmet: Unmet) -> str:
+    locked = image.lock.all_envs.get(env.name) if image.lock else None
+    found = unmet.found.version if unmet.found else ""
+    if locked and same_version(locked.versions().get(canonicalize_name(unmet.requirement.name), ""), found):
+        for package in (package for package in locked.conda if unmet.by in package.versions()):
+            return (
+                f'conda\'s recipe for {package.name} does not ask for that; add "{unmet.wanted}" to pip in '
+                f"{{spec}}, or ask for another version of {package.name}"
+            )
+    return "run imagebuild build; if that does not help, a [[run]] in {spec} changes packages"
 
 
 def _own_packages(image: InspectedImage, name: str) -> dict[str, str]:
