@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping
 
+from packaging.version import Version
+
 from builder.model.layout import CA_BUNDLE, CONDA_PREFIX, HOME, MAIN_PREFIX, SYSTEM_PATH, site_packages
 from builder.model.spec import VARIABLE_NAME, Runtime
 
@@ -41,6 +43,12 @@ for argument in getattr(sys, "argv", ()):
             if os.environ.get(name) != "*":
                 os.environ[name] = os.environ.get(name, "") + "," + address
 '''
+
+
+def preloading(versions: Mapping[str, str]) -> dict[str, str]:
+    """Before 2.31, Ray can first import pyarrow on an async actor's small stack, and the actor crashes."""
+    is_at_risk = "pyarrow" in versions and Version(versions["ray"]).release < (2, 31)
+    return {"RAY_preload_python_modules": "pyarrow"} if is_at_risk else {}
 
 
 def search_path(system: str = SYSTEM_PATH) -> str:

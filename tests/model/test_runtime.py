@@ -8,7 +8,7 @@ import pytest
 from requests.utils import should_bypass_proxies
 
 from builder.model.layout import CA_BUNDLE
-from builder.model.runtime import environment, settings_files
+from builder.model.runtime import environment, preloading, settings_files
 from builder.model.spec import Runtime
 
 PROXY = "http://proxy.example.com:3128"
@@ -86,3 +86,8 @@ def test_clients_with_a_bundle_of_their_own_are_pointed_at_the_system_one():
 
 def test_the_specs_own_variables_win():
     assert environment(runtime(proxy=PROXY, env={"no_proxy": "*"}))["no_proxy"] == "*"
+
+
+def test_pyarrow_is_preloaded_only_for_the_rays_that_crash_on_it():
+    assert preloading({"ray": "2.30.0", "pyarrow": "16.1.0"}) == {"RAY_preload_python_modules": "pyarrow"}
+    assert preloading({"ray": "2.31.0", "pyarrow": "16.1.0"}) == preloading({"ray": "2.9.3"}) == {}

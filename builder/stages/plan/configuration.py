@@ -51,7 +51,11 @@ def _search_paths(lock: Lock) -> dict[str, str]:
 
 
 def variables(target: Target) -> dict[str, str]:
-    env = {**_search_paths(target.lock), **target.activation}
+    env = {
+        **_search_paths(target.lock),
+        **runtime.preloading(target.lock.main.versions()),
+        **target.activation,
+    }
     if cuda_facts(target.lock):
         # GKE mounts the driver under /usr/local/nvidia. NVIDIA_VISIBLE_DEVICES and CUDA_VERSION stay
         # unset: either would hand all of a node's GPUs to a pod that asked for none.

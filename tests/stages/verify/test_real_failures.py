@@ -55,6 +55,16 @@ def test_a_newer_dependency_is_named(build, verify, derive, wheels, ray, package
     assert f"{package} {version} does not work with Ray {ray} (known as {row})" in failure(run, check)
 
 
+def test_an_old_rays_async_actor_needs_pyarrow_preloaded(build, verify, derive):
+    project = build(
+        "old-actors", plain("3.11", "2.20.0", "default") + '[packages]\npip = ["pyarrow==19.0.1"]\n'
+    )
+    assert having(verify(only=["core"], project=project).ok(), "passed") == {"core"}
+    uncured = derive(variables={"RAY_preload_python_modules": None}, base="imagebuild/old-actors")
+    said = failure(verify("--image", uncured, only=["core"]), "core")
+    assert "Ray 2.20.0 imports pyarrow on an async actor's stack" in said
+
+
 def test_generated_code_that_protobuf_refuses_is_named_and_no_row_is_cited(build, verify):
     spec = "as-of = 2026-03-05\n" + plain("3.11", "2.54.0", "default") + '[packages]\npip = ["protobuf>=7"]\n'
     run = verify(only=["node"], project=build("old-generated-code", spec))
