@@ -22,6 +22,7 @@ BROKEN = {
     "threaded.py": "import threading, time; threading.Thread(target=time.sleep, args=[600]).start()",
     "parser_of_arguments.py": "import argparse; argparse.ArgumentParser().parse_args()",
     "slimmed/data.txt": "",
+    "wrapper.py": "try: raise ImportError('a.so: undefined symbol: b')\nexcept ImportError: import _wrapped",
 }
 
 
@@ -55,6 +56,11 @@ def test_each_import_has_its_own_outcome(env):
     assert len(outcomes) == 6
     assert "crashes (Aborted)" in outcomes["aborter"]["error"]
     assert outcomes["finder"]["sought"] == ["unheard"]
+
+
+def test_the_loaders_error_is_reported_though_a_wrapper_hides_it(env):
+    outcomes = env.probe("imports", groups=[["wrapper"]], each=100, total=200, activate=False)["outcomes"]
+    assert outcomes["wrapper"]["error"] == "ImportError: a.so: undefined symbol: b"
 
 
 def test_an_import_that_hangs_is_stopped(env):

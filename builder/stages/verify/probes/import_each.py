@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 NOT_OPENED = re.compile(r"([\w.+-]+): cannot open shared object file")
+OF_THE_LOADER = re.compile(r"cannot open shared object file|undefined symbol|version `\S+' not found")
 MOST_EXTENSIONS = 200
 not_found: list[str] = []
 
@@ -80,7 +81,8 @@ def described(error: BaseException) -> dict[str, Any]:
                 libraries += lacking([file])
                 later += lacking(other_extensions(file))
     words = " ".join(map(str, errors)).lower()
-    root = next((each for each in reversed(errors) if NOT_OPENED.search(str(each))), error)
+    # A wrapper, such as SWIG's, answers the loader's error by trying a module that never existed.
+    root = next((each for each in reversed(errors) if OF_THE_LOADER.search(str(each))), error)
     frames = traceback.extract_tb(root.__traceback__)
     return {
         "error": f"{type(root).__name__}: {root}",
