@@ -87,8 +87,11 @@ def best_evidence(output: str, logs: Sequence[Mapping[str, str]], probe: str = "
         for found in reversed(tracebacks(text))
     ]
     of_dead_nodes = [evidence for dead, evidence in logged if dead]
-    # The server that gave a wrong answer knows why.
-    server = _SERVERS.get(probe) if own and own[0].traceback.is_wrong_answer else None
+    # The server that gave a wrong answer, or could not deploy, knows why.
+    is_second_hand = any(
+        each.traceback.is_wrong_answer or each.traceback.is_failed_deployment for each in own
+    )
+    server = _SERVERS.get(probe) if is_second_hand else None
     of_server = [evidence for _, evidence in logged if server and fnmatch(evidence.log or "", server)]
     candidates = [*of_dead_nodes, *of_server, *own, *(evidence for _, evidence in logged)]
     causes = (evidence for evidence in candidates if not evidence.traceback.is_consequence)

@@ -31,6 +31,11 @@ class Traceback:
         return self.exception == "AssertionError" and self.files[-1].startswith(f"{PROBES}/")
 
     @property
+    def is_failed_deployment(self) -> bool:
+        """Whether it is Serve's report that a replica did not start, which may not say why."""
+        return self.exception == "RuntimeError" and self.message.startswith("Deploying application")
+
+    @property
     def is_consequence(self) -> bool:
         """Whether it says only that some other process did not answer."""
         return bool(_UNREACHABLE.search(self.exception))

@@ -65,6 +65,12 @@ def test_an_old_rays_async_actor_needs_pyarrow_preloaded(build, verify, derive):
     assert "Ray 2.20.0 imports pyarrow on an async actor's stack" in said
 
 
+def test_an_old_ray_serves_with_the_packages_of_its_day(build, verify):
+    project = build("its-day", plain("3.11", "2.24.0", "serve") + 'dependencies = "contemporary"\n')
+    run = verify(only=["serve"], project=project).ok()
+    assert "with fastapi 0.111.0" in run.checks["serve"]["detail"]
+
+
 def test_generated_code_that_protobuf_refuses_is_named_and_no_row_is_cited(build, verify):
     spec = "as-of = 2026-03-05\n" + plain("3.11", "2.54.0", "default") + '[packages]\npip = ["protobuf>=7"]\n'
     run = verify(only=["node"], project=build("old-generated-code", spec))

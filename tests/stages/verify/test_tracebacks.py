@@ -47,6 +47,12 @@ def test_a_wrong_answer_gives_way_to_the_log_of_its_own_server_alone():
     assert best_evidence(wrong, [logs], "serve").log == "serve/replica.log"
 
 
+def test_a_failed_deployment_gives_way_to_the_controllers_log():
+    said = printed(RuntimeError("Deploying application a failed: The deployments ['B'] are UNHEALTHY."))
+    logs = {"serve/controller.log": printed(ImportError("the reason"))}
+    assert best_evidence(said, [logs], "serve").traceback.message == "the reason"
+
+
 def test_an_error_that_was_raised_from_a_bare_marker_is_kept():
     try:
         raise KeyError("real") from RuntimeError()
