@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import faulthandler
 import importlib
 import inspect
@@ -49,7 +50,8 @@ def main(name: str, seconds: str, arguments: str) -> None:
     sys.path[:] = [entry for entry in sys.path if entry != folder]
     path = os.path.join(folder, name + ".py")
     # Ray sends the functions of `__main__` by value, so workers need no copy of the probe.
-    scope: dict[str, Any] = {"__name__": "__main__"}
+    # As in a real script, `__builtins__` is the module: an old pydantic would pickle a dictionary.
+    scope: dict[str, Any] = {"__name__": "__main__", "__builtins__": builtins}
     try:
         with open(path, encoding="utf-8") as file:
             exec(compile(file.read(), path, "exec", dont_inherit=True), scope)
