@@ -36,6 +36,7 @@ _PROCESSES = {
 # The logs of the server that each of these probes asks.
 _SERVERS = {"serve": "serve/*", "dashboard": "dashboard*"}
 _WORKER_DIED = re.compile(r"ActorDiedError|RayActorError|WorkerCrashedError")
+_ACTOR_DID_NOT_START = "Exception raised in creation task"
 _FATAL_SIGNAL = re.compile(r"\*\*\* (SIG(?:SEGV|ABRT|ILL|BUS|FPE)) received")
 _INSTALLER_ERROR = re.compile(r"^\s*(?:ERROR:|error:|×) .+", re.M)
 
@@ -93,7 +94,16 @@ def best_evidence(output: str, logs: Sequence[Mapping[str, str]], probe: str = "
     )
     server = _SERVERS.get(probe) if is_second_hand else None
     of_server = [evidence for _, evidence in logged if server and fnmatch(evidence.log or "", server)]
-    candidates = [*of_dead_nodes, *of_server, *own, *(evidence for _, evidence in logged)]
+    # RLlib goes on without an actor that could not start, and then stumbles in its own code.
+    unborn = {
+        name
+        for node in logs
+        for name, text in node.items()
+        if _ACTOR_DID_NOT_START in text and fnmatch(name, "worker-*")
+    }
+    is_rays_own = any("-packages/ray/" in each.traceback.files[-1] for each in own)
+    of_actors = [evidence for _, evidence in logged if is_rays_own and evidence.log in unborn]
+    candidates = [*of_dead_nodes, *of_server, *of_actors, *own, *(evidence for _, evidence in logged)]
     causes = (evidence for evidence in candidates if not evidence.traceback.is_consequence)
     return next(causes, own[0] if own else None)
 

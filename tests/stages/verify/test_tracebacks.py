@@ -53,6 +53,17 @@ def test_a_failed_deployment_gives_way_to_the_controllers_log():
     assert best_evidence(said, [logs], "serve").traceback.message == "the reason"
 
 
+def test_a_stumble_in_rays_code_gives_way_to_an_actor_that_did_not_start():
+    said = (
+        'Traceback:\n  File "/site-packages/ray/rllib/group.py", line 1, in get\nIndexError: out of range\n'
+    )
+    reason = printed(ValueError("the reason"))
+    assert best_evidence(said, [{"worker-1.err": reason}]).log is None
+    logs = {"worker-1.err": f"Exception raised in creation task: it died\n{reason}"}
+    assert best_evidence(said, [logs]).traceback.message == "the reason"
+    assert best_evidence(printed(KeyError("not in Ray")), [logs]).log is None
+
+
 def test_an_error_that_was_raised_from_a_bare_marker_is_kept():
     try:
         raise KeyError("real") from RuntimeError()
