@@ -78,7 +78,8 @@ def diagnose(crash: Crash, testbed: Testbed, seconds: float, captured: Sequence[
 
 def best_evidence(output: str, logs: Sequence[Mapping[str, str]], probe: str = "") -> Evidence | None:
     """The traceback that best explains a failure, from a probe's output and each node's logs."""
-    own = [Evidence(found) for found in tracebacks(output)[-1:]]
+    last = next(reversed(tracebacks(output)), None)
+    own = [Evidence(last)] if last else []
     logged = [
         (EXIT_FILE.rpartition("/")[2] in node, Evidence(found, process, name))
         for pattern, process in _PROCESSES.items()
@@ -89,20 +90,13 @@ def best_evidence(output: str, logs: Sequence[Mapping[str, str]], probe: str = "
     ]
     of_dead_nodes = [evidence for dead, evidence in logged if dead]
     # The server that gave a wrong answer, or could not deploy, knows why.
-    is_second_hand = any(
-        each.traceback.is_wrong_answer or each.traceback.is_failed_deployment for each in own
-    )
-    server = _SERVERS.get(probe) if is_second_hand else None
+    server = _SERVERS.get(probe) if last and (last.is_wrong_answer or last.is_failed_deployment) else None
     of_server = [evidence for _, evidence in logged if server and fnmatch(evidence.log or "", server)]
-    # RLlib goes on without an actor that could not start, and then stumbles in its own code.
-    unborn = {
-        name
-        for node in logs
-        for name, text in node.items()
-        if _ACTOR_DID_NOT_START in text and fnmatch(name, "worker-*")
-    }
-    is_rays_own = any("-packages/ray/" in each.traceback.files[-1] for each in own)
-    of_actors = [evidence for _, evidence in logged if is_rays_own and evidence.log in unborn]
+    of_actors = []
+    if last and last.is_raised_by_ray:
+        # RLlib goes on without an actor that could not start, and then stumbles in its own code.
+        not_started = {name for name, text in _worker_logs(logs) if _ACTOR_DID_NOT_START in text}
+        of_actors = [evidence for _, evidence in logged if evidence.log in not_started]
     candidates = [*of_dead_nodes, *of_server, *of_actors, *own, *(evidence for _, evidence in logged)]
     causes = (evidence for evidence in candidates if not evidence.traceback.is_consequence)
     return next(causes, own[0] if own else None)
@@ -121,9 +115,7 @@ def _blame(crash: Crash, evidence: Evidence | None) -> Blame | None:
         return None
 
     # Ignore Ray's callers: click runs every `ray` command, and is seldom at fault.
-    last_of_ray = max(
-        (index for index, file in enumerate(found.files) if "-packages/ray/" in file), default=-1
-    )
+    last_of_ray = found.last_of_ray
     suspect = [crash.suspect] if crash.suspect and not evidence.log else []
     raiser = owner([*reversed(found.files[last_of_ray + 1 :]), *suspect])
     # An import or attribute error names the module that lacks something.
@@ -138,8 +130,12 @@ def _blame(crash: Crash, evidence: Evidence | None) -> Blame | None:
     return Blame(package) if (package := lacker or raiser) else None
 
 
+def _worker_logs(logs: Sequence[Mapping[str, str]]) -> list[tuple[str, str]]:
+    return [(name, text) for node in logs for name, text in node.items() if fnmatch(name, "worker-*")]
+
+
 def _fatal_signal(logs: Sequence[Mapping[str, str]]) -> str | None:
-    texts = (text for node in logs for name, text in node.items() if fnmatch(name, "worker-*"))
+    texts = (text for _, text in _worker_logs(logs))
     return next((found[1] for found in map(_FATAL_SIGNAL.search, texts) if found), None)
 
 

@@ -26,6 +26,15 @@ class Traceback:
     """The index of the innermost frame that is a module being imported, if there is one."""
 
     @property
+    def last_of_ray(self) -> int:
+        """The index of the innermost frame in Ray's code, or -1."""
+        return max((index for index, file in enumerate(self.files) if "-packages/ray/" in file), default=-1)
+
+    @property
+    def is_raised_by_ray(self) -> bool:
+        return self.last_of_ray == len(self.files) - 1
+
+    @property
     def is_wrong_answer(self) -> bool:
         """Whether a probe raised it, because it got another answer than the right one."""
         return self.exception == "AssertionError" and self.files[-1].startswith(f"{PROBES}/")
