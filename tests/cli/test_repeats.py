@@ -2,6 +2,21 @@ import pytest
 from typer.testing import CliRunner
 
 from builder.cli.app import app
+from tests.cli.test_help import COMMANDS
+
+SINGLE = [
+    (path, option.opts)
+    for path, command in COMMANDS.items()
+    for option in command.params
+    if option.param_type_name == "option" and not (option.is_flag or option.multiple)
+]
+
+
+@pytest.mark.parametrize(("path", "flags"), SINGLE, ids=" ".join)
+def test_no_option_drops_a_value_in_silence(path, flags):
+    # With --help, a command that only warns does not go on to run.
+    done = CliRunner().invoke(app, [*path, flags[0], "1", flags[-1], "2", "--help"])
+    assert f"'{flags[0]}' takes one value" in done.output
 
 
 @pytest.mark.parametrize(
