@@ -141,6 +141,7 @@ def write_context(variant: Variant, context: Path, base: str, cache_id: str) -> 
 
 def _write_micromamba(variant: Variant, path: Path) -> None:
     package = variant.lock.installer
+    assert package
     archive = variant.project.cache.files.path(package.sha256)
     path.write_bytes(conda_member(archive, package.filename, "bin/micromamba"))
     path.chmod(0o755)

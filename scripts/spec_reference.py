@@ -52,6 +52,7 @@ imagebuild refuses input that exceeds one of these limits as soon as it reads th
 | Requirements, constraints and conda packages of one env | {MAX_REQUIREMENTS:,} |
 | Depth of `extends`, of `-r` and `-c`, and of local packages | {MAX_NESTING} |
 | Depth of YAML | {MAX_DEPTH} |
+| `[[download]]` tables | {SCHEMA["properties"]["download"]["maxItems"]} |
 | `[[run]]` commands | {SCHEMA["properties"]["run"]["maxItems"]} |
 """
 
@@ -84,7 +85,7 @@ def kind_of(node: Node) -> str:
         return " or ".join(f"`{json.dumps(choice)}`" for choice in choices)
     if node["type"] == "array":
         return f"list of {kind_of(node['items'])}"
-    names = {"string": "text", "boolean": "`true` or `false`", "object": "table of text"}
+    names = {"string": "text", "boolean": "`true` or `false`", "object": "table of text", "integer": "number"}
     return str(node.get("format") or names[node["type"]])
 
 

@@ -10,6 +10,7 @@ from threading import Event
 from typing import BinaryIO, TypeVar
 
 import requests
+import urllib3
 
 from builder.adapters import http
 from builder.adapters.cache import Cache, Store
@@ -31,6 +32,18 @@ class Remote:
     url: str
     request: Get | None = None
     """Replaces the plain GET for a registry, which has its own authentication."""
+
+    @classmethod
+    def of_file(cls, path: Path) -> "Remote":
+        """A file on this machine, which is read as a download is."""
+
+        def request(_: Mapping[str, str]) -> requests.Response:
+            response = requests.Response()
+            response.status_code, response.headers["Content-Length"] = 200, str(path.stat().st_size)
+            response.raw = urllib3.HTTPResponse(path.open("rb"), preload_content=False)
+            return response
+
+        return cls(path.as_uri(), request)
 
     def get(self, headers: Mapping[str, str]) -> requests.Response:
         if self.request:

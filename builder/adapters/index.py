@@ -1,7 +1,9 @@
-"""A pip index's simple API, in JSON or HTML."""
+"""A pip index's simple API, in JSON or HTML, and the flat lists of files that `--find-links` reads."""
 
+import re
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
 
@@ -9,10 +11,12 @@ import requests
 from packaging.utils import canonicalize_name
 
 from builder.adapters import http
+from builder.adapters.files import file_sha256
 from builder.errors import SurroundingsError
 
 JSON_PAGE = "application/vnd.pypi.simple.v1+json"
 _ACCEPT = f"{JSON_PAGE}, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.01"
+_PACKAGE_FILE = re.compile(r"([^-]+)-.*\.whl|(.+?)-\d.*\.(?:tar\.gz|tar\.bz2|tgz|zip)")
 
 
 @dataclass(slots=True)
@@ -27,11 +31,36 @@ class IndexFile:
     requires_python: str | None
     has_metadata: bool = False
     """Whether its METADATA is served separately, at its URL plus `.metadata`."""
+    path: Path | None = None
+    """For a file in a folder on this machine."""
 
 
 def project_files(index_url: str, name: str, *, absent: tuple[int, ...] = (404, 410)) -> list[IndexFile]:
     """List a project's files. A status in `absent` means that the index has no such project."""
-    url = f"{index_url.rstrip('/')}/{canonicalize_name(name)}/"
+    return _files_on(f"{index_url.rstrip('/')}/{canonicalize_name(name)}/", index_url, name, absent)
+
+
+def linked_files(url: str) -> list[IndexFile]:
+    """List the files on a flat page, whichever projects they belong to."""
+    return _files_on(url, url, "", absent=())
+
+
+def folder_files(folder: Path, name: str) -> list[IndexFile]:
+    paths = sorted(path for path in folder.iterdir() if is_file_of(name, path.name) and path.is_file())
+    return [
+        IndexFile(
+            path.name, path.as_uri(), file_sha256(path), path.stat().st_size, None, False, None, path=path
+        )
+        for path in paths
+    ]
+
+
+def is_file_of(name: str, filename: str) -> bool:
+    found = _PACKAGE_FILE.fullmatch(filename)
+    return bool(found and canonicalize_name(found[1] or found[2]) == canonicalize_name(name))
+
+
+def _files_on(url: str, index_url: str, name: str, absent: tuple[int, ...]) -> list[IndexFile]:
     response = http.request("GET", url, headers={"Accept": _ACCEPT})
     if response.status_code in absent:
         return []
@@ -48,8 +77,10 @@ def project_files(index_url: str, name: str, *, absent: tuple[int, ...] = (404, 
     index = urlsplit(index_url)
     own_host = f"{index.scheme}://{index.netloc.rpartition('@')[2]}/"
     for file in files:
-        # Some indexes put a folder, or %2B for a plus, in a link's text.
-        file.filename = unquote(file.filename.strip().rpartition("/")[2])
+        # Some indexes put a folder, or %2B for a plus, in a link's text. On a flat page it can be anything.
+        file.filename = unquote(
+            (file.filename.strip() if name else urlsplit(file.url).path).rpartition("/")[2]
+        )
         if index.username and file.url.startswith(own_host):
             file.url = f"{index.scheme}://{index.netloc}/{file.url.removeprefix(own_host)}"
     return files

@@ -11,7 +11,7 @@ from builder.errors import InputError, Origin
 from builder.formats.requirements import PipReader
 from builder.formats.yaml_tree import Collection, Scalar, Value, yaml_documents
 from builder.model.definition import Located
-from builder.model.spec import VARIABLE_NAME
+from builder.model.spec_values import VARIABLE_NAME
 
 _KEYS = ("name", "prefix", "channels", "dependencies", "variables", "platforms", "category")
 _SELECTOR = re.compile(r"#\s*\[([\w ]+)\]\s*$")

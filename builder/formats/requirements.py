@@ -23,10 +23,10 @@ from builder.progress import log
 # The lock is always hashed, and always prefers wheels.
 _ALWAYS_ON = ("--require-hashes", "--prefer-binary", "--hash")
 _INSTEAD = {
-    "--find-links": "if a package is only there, write it as NAME @ ADDRESS",
+    "--find-links": "add it to pip in [sources], with flat = true",
     "--trusted-host": "for a private CA, set SSL_CERT_FILE",
-    "--pre": "to allow a pre-release, name one, as in jax>=0.5.0rc1",
-    "--no-binary": "a wheel is taken wherever there is one",
+    "--pre": "list the packages that may be pre-releases in pre, in the spec",
+    "--no-binary": "to build a package from source, give it a table [sdists.NAME]",
     "--only-binary": "an sdist is taken only where there is no wheel",
 }
 
@@ -50,6 +50,7 @@ class PipReader:
         self._expanded: set[tuple[str, str, str]] = set()
         self._workspaces = Workspaces()
         self._depth = 0
+        self._no_deps = False
 
     def refuse(self, line: Located, error: InputError) -> None:
         raise error
@@ -91,6 +92,27 @@ class PipReader:
             raise
         except InputError as error:
             self.refuse(line, error)
+
+    def add_without_dependencies(self, line: Located) -> None:
+        """Add a line of `no-deps`. These come first, before a folder's dependencies can be added."""
+        self._no_deps = True
+        try:
+            self.add_line(line)
+        finally:
+            self._no_deps = False
+
+    def add_override(self, line: Located) -> None:
+        """Add a line of `overrides`, which is read as one of `pip` is."""
+        reader = PipReader(EnvRequest(), self._root)
+        reader.add_line(line)
+        if reader.request.folders:
+            raise InputError(
+                "a folder cannot be an override",
+                "Name it in pip, where it replaces its release.",
+                line.origin,
+            )
+        self.request.overrides += reader.request.pip
+        self.request.files += reader.request.files
 
     def check_count(self, origin: Origin) -> None:
         request = self.request
@@ -167,6 +189,11 @@ class PipReader:
             remedy = "Remove them; a constraint only limits the version."
             raise InputError(f"the constraint {entry.text} has extras", remedy, entry.origin)
         (self.request.constraints if constraint else self.request.pip).append(entry)
+        if self._no_deps and not constraint:
+            if (name := name_of(entry)) == "ray":
+                remedy = "Name it in [ray]. To drop one of its requirements, use exclude."
+                raise InputError("Ray cannot run without its requirements", remedy, entry.origin)
+            self.request.no_deps.add(name)
         if self._depth:
             self.inherited.add(entry)
 
@@ -178,6 +205,10 @@ class PipReader:
             if package.name in self._folders:
                 cause = f"{shown(path)} and {shown(self._folders[package.name].path)} are both {package.name}"
                 raise InputError(cause, "Remove one of them.", entry.origin)
+            if self._no_deps:
+                self.request.no_deps.add(package.name)
+                folder.dependencies = {extra: [] for extra in ["", *folder.dependencies]}
+                folder.computed_at = None
             self._folders[package.name] = folder
             self.request.folders.append(package)
             self.request.files += folder.files

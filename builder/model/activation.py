@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from builder.model.layout import CONDA_PREFIX, MAIN_PREFIX
-from builder.model.spec import VARIABLE_NAME
+from builder.model.spec_values import VARIABLE_NAME
 
 FILES = ("etc/conda/activate.d/*.sh", "etc/conda/env_vars.d/*")
 """What conda reads in a prefix when it activates it."""

@@ -1,14 +1,16 @@
 """A loaded spec, with the contents of the files it refers to and the location of each entry."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from packaging.markers import Marker
+from packaging.utils import canonicalize_name
 
 from builder.errors import Origin
+from builder.model.lock import Lock
 from builder.model.platform import Platform
-from builder.model.spec import Spec
+from builder.model.spec import Sdist, Spec
 
 KeyPath = tuple[str | int, ...]
 
@@ -94,6 +96,11 @@ class EnvRequest:
     pip: list[Located] = field(default_factory=list)
     constraints: list[Located] = field(default_factory=list)
     conda: list[Located] = field(default_factory=list)
+    overrides: list[Located] = field(default_factory=list)
+    exclude: set[str] = field(default_factory=set)
+    no_deps: set[str] = field(default_factory=set)
+    """The names of those in `pip` and `folders` whose own requirements are left out."""
+    pre: set[str] = field(default_factory=set)
     variables: dict[str, str] = field(default_factory=dict)
     indexes: list[Located] = field(default_factory=list)
     """The addresses of `--index-url` and `--extra-index-url`, in order."""
@@ -101,6 +108,26 @@ class EnvRequest:
     """Local packages. `pip` lists their dependencies, but not the packages themselves."""
     files: list[Path] = field(default_factory=list)
     """The files that these requirements were read from, and any local wheels."""
+
+
+@dataclass(frozen=True)
+class SourceBuild:
+    """A table of `[sdists]`."""
+
+    name: str
+    origin: Origin
+    settings: Sdist
+    requires: Sequence[Located]
+    apt: Sequence[Located]
+    conda: Sequence[Located]
+
+
+@dataclass(frozen=True)
+class Leader:
+    """The image that `same-as` names."""
+
+    definition: "Definition"
+    locks: Mapping[Platform, Lock]
 
 
 @dataclass(frozen=True)
@@ -113,6 +140,7 @@ class Definition:
     """The main environment first, under `layout.MAIN`; then the baked ones by name."""
     parents: tuple[Path, ...] = ()
     """The specs that it extends."""
+    leader: Leader | None = None
 
     @property
     def platforms(self) -> list[Platform]:
@@ -120,8 +148,40 @@ class Definition:
 
     @property
     def apt(self) -> list[Located]:
-        packages = enumerate(self.spec.packages.apt)
-        return [Located(text, self.origin("packages", "apt", index)) for index, text in packages]
+        return self.located(self.spec.packages.apt, "packages", "apt")
+
+    @property
+    def apt_tools(self) -> list[Sequence[Located]]:
+        """Each list of Debian packages that exist for one command or one build only."""
+        lists = [*map(self.apt_of_run, range(len(self.spec.run))), *(b.apt for b in self.builds.values())]
+        return [each for each in lists if each]
+
+    def apt_of_run(self, index: int) -> Sequence[Located]:
+        return self.located(self.spec.run[index].apt, "run", index, "apt")
+
+    @property
+    def builds(self) -> dict[str, SourceBuild]:
+        """The tables of `[sdists]`, by normalized name."""
+        builds = (
+            SourceBuild(
+                canonicalize_name(key),
+                self.origin("sdists", key),
+                table,
+                *(
+                    self.located(getattr(table, each), "sdists", key, each)
+                    for each in ("requires", "apt", "conda")
+                ),
+            )
+            for key, table in self.spec.sdists.items()
+        )
+        return {build.name: build for build in builds}
+
+    def located(self, texts: Sequence[str], *keys: str | int) -> list[Located]:
+        """The items of the list at `keys`."""
+        return [Located(text, self.origin(*keys, index)) for index, text in enumerate(texts)]
+
+    def leading_lock(self, platform: Platform) -> Lock | None:
+        return self.leader.locks.get(platform) if self.leader else None
 
     def origin(self, *keys: str | int) -> Origin:
         """Where a key was written, or else the nearest table around it."""

@@ -13,6 +13,8 @@ from enum import IntEnum, auto
 from builder.model.lock import CondaPackage, Lock, LockedFile
 
 MAX_LAYERS = 60
+MAX_LAYER_BYTES = 10_000_000_000
+"""The most that GHCR takes."""
 LARGE_BYTES = 1_500_000
 _SMALL_PIP_LAYERS, _SMALL_CONDA_LAYERS, _OVERFLOW_LAYERS = 10, 3, 4
 _NVIDIA = ("nvidia-", "cuda-")

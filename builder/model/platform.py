@@ -41,6 +41,10 @@ class Platform(StrEnum):
             "python_full_version": python,
         }
 
+    def filled_in(self, text: str) -> str:
+        """An address or a path with this platform's names in place of `{arch}` and `{machine}`."""
+        return text.replace("{arch}", self.arch).replace("{machine}", self.machine)
+
     @property
     def folder(self) -> str:
         return f"linux-{self.arch}"

@@ -16,6 +16,7 @@ class Kind(StrEnum):
     CONDA = "conda"
     DEBIAN = "debian"
     BASE = "base"
+    DOWNLOAD = "download"
 
 
 class Move(StrEnum):

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from packaging.version import Version
 
 from builder.model.layout import CA_BUNDLE, CONDA_PREFIX, HOME, MAIN_PREFIX, SYSTEM_PATH, site_packages
-from builder.model.spec import VARIABLE_NAME, Runtime
+from builder.model.spec import Runtime
+from builder.model.spec_values import VARIABLE_NAME
 
 # Clients compare hosts as text, and only some understand ranges, so loopback is listed in every form.
 # There is no IPv6 range, because httpx cannot start with one in the list.

@@ -1,9 +1,11 @@
 """The package sources of a definition. A lock refers to each by name only."""
 
 import hashlib
+import os
 import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Literal, Self
 from urllib.parse import parse_qs, urlsplit
 
@@ -12,6 +14,8 @@ from packaging.utils import canonicalize_name
 
 from builder.errors import InputError, Origin
 from builder.model.definition import Definition, Located
+from builder.model.platform import Platform
+from builder.model.spec_values import is_deb
 
 PYPI, CONDA_FORGE = "pypi", "conda-forge"
 TORCH_PREFIX = "pytorch-"
@@ -21,12 +25,14 @@ _TORCH_INDEX = re.compile(r".*/whl/(cpu|cu\d+)/?")
 
 @dataclass(frozen=True)
 class Source:
-    """A pip index or a conda channel."""
+    """A pip index, a conda channel or an apt repository."""
 
     name: str
     url: str | None
     origin: Origin
     packages: tuple[str, ...] = ()
+    flat: bool = False
+    """Whether `url` is a page that lists files, or a folder's path relative to `origin`."""
 
     def claims(self, package: str) -> bool:
         return any(fnmatchcase(package, pattern) for pattern in self.packages)
@@ -38,7 +44,7 @@ def pip_sources(definition: Definition) -> list[Source]:
     for index, source in enumerate(definition.spec.sources.pip):
         patterns = tuple(sorted(set(map(canonicalize_name, source.packages))))
         origin = definition.origin("sources", "pip", index)
-        found[source.name] = Source(source.name, source.url, origin, patterns)
+        found[source.name] = Source(source.name, source.url, origin, patterns, source.flat)
     written = {_bare(source.url) for source in found.values() if source.url}
     for option in (option for env in definition.envs.values() for option in env.indexes):
         if _bare(option.text) not in written and not _is_pypi(option.text):
@@ -63,11 +69,21 @@ def conda_sources(definition: Definition) -> list[Source]:
     return list(found.values())
 
 
+def apt_sources(definition: Definition) -> list[Source]:
+    """Return the vendors' repositories. A later name wins."""
+    found = {
+        each.name: Source(each.name, each.url, definition.origin("sources", "apt", index))
+        for index, each in enumerate(definition.spec.sources.apt)
+    }
+    return list(found.values())
+
+
 @dataclass(frozen=True)
 class Direct:
     """A requirement that names its own file or repository."""
 
     name: str
+    """Empty for a .deb, whose name only the file can tell."""
     kind: Literal["url", "git", "file"]
     address: str
     origin: Origin
@@ -91,6 +107,23 @@ class Direct:
         kind: Literal["url", "file"] = "file" if address.startswith("file") else "url"
         return cls(name, kind, address, origin, sha256=options.get("sha256", "").lower())
 
+    @classmethod
+    def at(cls, name: str, place: Located, platform: Platform) -> Self:
+        """The file that a key of the spec names by its address or path."""
+        text = platform.filled_in(place.text)
+        if "://" in text:
+            address, _, fragment = text.partition("#")
+            return cls(
+                name, "url", address, place.origin, sha256=parse_qs(fragment).get("sha256", [""])[0].lower()
+            )
+        path = Path(os.path.abspath(place.origin.file.parent / text))
+        return cls(name, "file", path.as_uri(), place.origin)
+
+    @property
+    def location(self) -> str:
+        """A file's address as it stands in a requirement."""
+        return self.address + (f"#sha256={self.sha256}" if self.sha256 else "")
+
     @property
     def source(self) -> str:
         """Its source name in a lock. The name does not depend on credentials or on a local file's path."""
@@ -103,9 +136,25 @@ def is_direct(source: str) -> bool:
     return bool(re.fullmatch(r"file|(url|git)-[0-9a-f]{10}", source))
 
 
-def direct_requirements(definition: Definition) -> list[Direct]:
-    lines = (line for env in definition.envs.values() for line in [*env.pip, *env.constraints])
-    return [direct for line in lines if (direct := Direct.of(line.text, line.origin))]
+def direct_requirements(definition: Definition, platform: Platform) -> list[Direct]:
+    """The packages that the definition names by their file or repository."""
+    lines = (line for env in definition.envs.values() for line in [*env.pip, *env.overrides])
+    found = [Direct.of(line.text, line.origin) for line in lines]
+    found += [ray_wheel(definition, platform), *direct_debs(definition, platform).values()]
+    return list(filter(None, found))
+
+
+def ray_wheel(definition: Definition, platform: Platform) -> Direct | None:
+    """`[ray] wheel`, which `same-as` passes on."""
+    if wheel := definition.spec.ray.wheel:
+        return Direct.at("ray", Located(wheel, definition.origin("ray", "wheel")), platform)
+    return ray_wheel(definition.leader.definition, platform) if definition.leader else None
+
+
+def direct_debs(definition: Definition, platform: Platform) -> dict[Located, Direct]:
+    """The entries of all `apt` lists that name a .deb."""
+    entries = [each for listed in (definition.apt, *definition.apt_tools) for each in listed]
+    return {each: Direct.at("", each, platform) for each in entries if is_deb(each.text)}
 
 
 def without_login(url: str) -> str:

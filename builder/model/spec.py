@@ -1,138 +1,45 @@
 """The spec as people write it. The JSON Schema and the reference page are made from this model."""
 
-import re
-from contextlib import suppress
 from datetime import date
 from typing import Annotated, Literal, Self
-from urllib.parse import urlsplit
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, Strict, model_validator
-from pydantic_core import PydanticCustomError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, Strict, model_validator
 
-from builder.model.layout import HOME, MAIN
+from builder.model.layout import HOME
 from builder.model.platform import Platform
+from builder.model.spec_values import (
+    Address,
+    AptPackage,
+    AptWord,
+    EnvName,
+    FetchedAddress,
+    HubName,
+    IgnoredFinding,
+    ImagePath,
+    LabelName,
+    Mode,
+    NamePattern,
+    PackageName,
+    PackageNameOrAll,
+    Place,
+    PythonVersion,
+    Repository,
+    Revision,
+    Sha256,
+    SourceAddress,
+    SourceName,
+    Text,
+    VariableName,
+    VersionRange,
+    Word,
+    matching,
+    place,
+    refuse,
+    source_address,
+)
 
-SAFE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
-VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_BUILT_IN_SOURCES = r"base|file|(debian|ubuntu)(-security)?|(pytorch|index|url|git)-(cpu|cu\d+|[0-9a-f]{10})"
-
-
-def _refuse(cause: str, remedy: str) -> PydanticCustomError:
-    return PydanticCustomError("refused", "{cause}", {"cause": cause, "remedy": remedy})
-
-
-def _matching(pattern: str | re.Pattern[str], what: str, remedy: str) -> AfterValidator:
-    def check(value: str) -> str:
-        if not re.fullmatch(pattern, value):
-            raise _refuse(f"{value!r} is not {what}", remedy)
-        return value
-
-    return AfterValidator(check)
-
-
-def _unreserved(reserved: str, what: str) -> AfterValidator:
-    def check(name: str) -> str:
-        if re.fullmatch(reserved, name):
-            raise _refuse(f"the {what} name {name!r} is reserved", "Choose another name.")
-        return name
-
-    return AfterValidator(check)
-
-
-def _address(value: str) -> str:
-    # The value is never repeated in a message: it may hold a password.
-    if "@" in value:
-        raise _refuse(
-            "this address holds a user name or password, which anyone with the image could read",
-            "Leave it out here. At run time, set the whole address (PIP_INDEX_URL and UV_DEFAULT_INDEX, "
-            "or http_proxy and https_proxy) from a Kubernetes Secret, or mount a ~/.netrc.",
-        )
-    try:
-        parts = urlsplit(value)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid or re.search(r"[\s\0]", value):
-        raise _refuse("this is not an http or https address", 'Write it as "http://host:port/path".')
-    return value
-
-
-def _source_address(value: str) -> str:
-    if re.match(r"[^/]*(//)?[^/]*@", value):
-        raise _refuse(
-            "this address holds a user name or password, which does not belong in a spec",
-            "Leave it out here, and put the login in ~/.netrc, keyring or IMAGEBUILD_LOGIN_<HOST>.",
-        )
-    _address(value.replace("@", "%40"))
-    return value
-
-
-def version_range(text: str) -> SpecifierSet:
-    """Parse a version or a range. "2.44.1" is exact, and "2.44" means any 2.44.x."""
-    text = text.strip()
-    if text[:1].isdigit():
-        return SpecifierSet(f"=={text}.*" if re.fullmatch(r"\d+(\.\d+)?", text) else f"=={text}")
-    return SpecifierSet(text)
-
-
-def _version_or_range(value: str) -> str:
-    with suppress(InvalidSpecifier):
-        if len(version_range(value)):
-            return value
-    raise _refuse(f"{value!r} is no version or range", 'Write "2.44.1" or ">=2.50".')
-
-
-Text = Annotated[str, _matching(r"[^\0]*", "text: it holds a NUL", "Remove that character.")]
-Word = Annotated[str, _matching(r"[^\s,\0]+", "a single host name or range", "Give one in each string.")]
-Address = Annotated[str, AfterValidator(_address)]
-VersionRange = Annotated[str, AfterValidator(_version_or_range)]
-ImagePath = Annotated[
-    str,
-    _matching(
-        r"(?!.*/\.\.(/|$))/[^\x00-\x1f]*",
-        "an absolute path on one line, without '..'",
-        f'Write it in full, such as "{HOME}/app".',
-    ),
-]
-EnvName = Annotated[
-    str,
-    _matching(SAFE_NAME, "a safe env name", "Use up to 64 letters, digits, '.', '_' and '-'."),
-    _unreserved(f"{MAIN}|base|root", "env"),
-]
-SourceAddress = Annotated[str, AfterValidator(_source_address)]
-SourceName = Annotated[
-    str,
-    _matching(
-        r"[a-z0-9][a-z0-9_.-]{0,63}",
-        "a source name",
-        'Use up to 64 lower-case letters, digits and hyphens. An address goes in { name = "…", url = "…" }.',
-    ),
-    _unreserved(_BUILT_IN_SOURCES, "source"),
-]
-NamePattern = Annotated[
-    str, _matching(r"[A-Za-z0-9._*?-]+", "a name or a pattern", 'Write "acme" or "acme-*".')
-]
-VariableName = Annotated[str, _matching(VARIABLE_NAME, "a variable name", "Use letters, digits and '_'.")]
-AptPackage = Annotated[
-    str,
-    _matching(
-        r"[a-z0-9][a-z0-9+.-]+(=[A-Za-z0-9.+:~-]+)?",
-        "a Debian package name",
-        'Give one package in each string, such as "git".',
-    ),
-]
-IgnoredFinding = Annotated[
-    str,
-    _matching(
-        r"(imports|clashes|secrets):[^\x00-\x1f]+",
-        "a finding that can be ignored",
-        'Write "imports:MODULE", "clashes:PACKAGE" or "secrets:PATH".',
-    ),
-]
-PythonVersion = Annotated[
-    str, _matching(r"3\.\d+(\.\d+)?", "a Python 3 version", 'Write "3.11", or an exact "3.11.9".')
-]
+BASE_PYTHON = "base"
+"""The value of `python` that keeps the base image's own."""
 
 
 class Table(BaseModel):
@@ -155,13 +62,15 @@ class Base(Table):
     @model_validator(mode="after")
     def _debian_or_image(self) -> Self:
         if self.image is not None and "debian" in self.model_fields_set:
-            raise _refuse("debian and image are both set", "Keep one of the two.")
+            raise refuse("debian and image are both set", "Keep one of the two.")
         return self
 
 
 class Ray(Table):
-    version: VersionRange
+    version: VersionRange | None = None
     """A version, such as "2.44.1", or a range, such as ">=2.50". Ray must be 2.9 or newer."""
+    wheel: Place | None = None
+    """The address or path of a wheel, such as a nightly, in place of `version`."""
     extras: list[str] = ["default"]
     """Ray's extras, such as "serve" and "client"."""
     allow: list[str] = []
@@ -169,11 +78,17 @@ class Ray(Table):
     dependencies: Literal["newest", "contemporary"] = "newest"
     """With "contemporary", Ray's own dependencies prefer the releases of that Ray's day."""
 
+    @model_validator(mode="after")
+    def _version_or_wheel(self) -> Self:
+        if self.version and self.wheel:
+            raise refuse("version and wheel are both set", "Keep one of the two.")
+        return self
+
 
 class Torch(Table):
     version: VersionRange
     """A version, such as "2.9.1", or a range."""
-    cuda: Annotated[str, _matching(r"cpu|[1-9]\d?\.\d", "a CUDA version", 'Write it as "12.8", or "cpu".')]
+    cuda: Annotated[str, matching(r"cpu|[1-9]\d?\.\d", "a CUDA version", 'Write it as "12.8", or "cpu".')]
     """The CUDA version of the build, such as "12.8", or "cpu"."""
 
 
@@ -186,11 +101,19 @@ class Environment(Table):
     """Limits on versions, in pip's syntax. They bind pip and conda packages, and install nothing."""
     conda: list[str] = []
     """conda packages."""
+    overrides: list[str] = []
+    """Requirements that replace what any package asks for of the same name. They install nothing."""
+    exclude: list[PackageName] = []
+    """pip packages that are never installed, whoever asks for them."""
+    no_deps: list[str] = []
+    """pip requirements that are installed without their own requirements."""
+    pre: list[PackageNameOrAll] = []
+    """pip packages that may be pre-releases, or "*" for all."""
 
 
 class Packages(Environment):
     apt: list[AptPackage] = []
-    """Debian packages."""
+    """Debian packages, by name, or by the path or address of a .deb."""
 
 
 class BakedEnv(Environment):
@@ -198,13 +121,49 @@ class BakedEnv(Environment):
     """A conda environment.yml. Its pip requirements and its variables are used too."""
 
 
+class Sdist(Table):
+    isolated: bool = True
+    """If false, the build sees the env's locked packages that it uses, such as torch."""
+    requires: list[str] = []
+    """pip packages that exist only while it builds."""
+    apt: list[AptPackage] = []
+    """Debian packages that exist only while it builds."""
+    conda: list[str] = []
+    """conda packages that exist only while it builds, such as "cuda-nvcc"."""
+    env: dict[VariableName, Text] = {}
+    """Variables for the build. In a value, the variable's own name expands."""
+    config_settings: dict[Text, Text | list[Text]] = {}
+    """Settings for the build backend, as with pip's `--config-settings`."""
+
+
 class PipIndex(Table):
     name: SourceName
     """The name of the index in the lock."""
-    url: SourceAddress | None = None
+    url: Text | None = None
     """The URL of its simple API. The user's settings can supply or override it."""
+    flat: bool = False
+    """If true, `url` is a folder or a page that lists files, as with pip's `--find-links`."""
     packages: list[NamePattern] = []
     """Packages, such as "acme-*", that come only from this index. If empty, it is tried before PyPI."""
+
+    @model_validator(mode="after")
+    def _address_or_folder(self) -> Self:
+        if self.url is not None:
+            (place if self.flat and "://" not in self.url else source_address)(self.url)
+        return self
+
+
+class AptRepository(Table):
+    name: SourceName
+    """The name of the repository in the lock."""
+    url: SourceAddress | None = None
+    """Its URL. The user's settings can supply or override it."""
+    suite: AptWord
+    """Its suite, such as "jammy". A flat repository has a folder here, such as "/"."""
+    components: list[AptWord] = ["main"]
+    """Its components. A flat repository has none."""
+    key: Place
+    """The path or address of the public key that signs it."""
 
 
 class CondaChannel(Table):
@@ -225,6 +184,8 @@ class Sources(Table):
         Annotated[CondaChannel, BeforeValidator(_channel_table, json_schema_input_type=CondaChannel | str)]
     ] = []
     """conda channels, as names or tables. The first with a package wins. conda-forge is always included."""
+    apt: list[AptRepository] = []
+    """Vendors' apt repositories."""
 
 
 class Runtime(Table):
@@ -244,6 +205,41 @@ class Runtime(Table):
     """More hosts, domains and address ranges that bypass the proxy."""
     ca_certificates: list[Text] = []
     """PEM files of certificate authorities to trust."""
+    entrypoint: list[Text] | None = None
+    """The image's ENTRYPOINT. An empty list removes the base image's."""
+    cmd: list[Text] | None = None
+    """The image's CMD. The default is `["bash"]`, or none if `entrypoint` names a program."""
+    user: Literal["ray", "root"] = "ray"
+    """The user that containers run as."""
+    labels: dict[LabelName, Text] = {}
+    """The image's labels."""
+
+
+class Download(Table):
+    url: FetchedAddress | None = None
+    """The address of a file. Give one of `url`, `git`, `hf` and `image`."""
+    git: Repository | None = None
+    """The address of a git repository, which is taken with its submodules and LFS files."""
+    hf: HubName | None = None
+    """A model on Hugging Face, or a dataset as "datasets/owner/name"."""
+    image: Text | None = None
+    """Another image, to copy `path` from."""
+    to: ImagePath | None = None
+    """The path in the image. Only `hf` can go without, and then loads by its name."""
+    sha256: Sha256 | dict[Literal["amd64", "arm64"], Sha256] | None = None
+    """For `url`: the file's hash, or a table of one for each architecture. Otherwise `lock` takes it."""
+    unpack: bool = False
+    """For `url`: unpack the tar or zip archive into the folder `to`."""
+    strip: int = Field(default=0, ge=0, le=100)
+    """With `unpack`: how many leading folders to drop from each path."""
+    executable: bool = False
+    """For `url`: make the file executable."""
+    rev: Revision | None = None
+    """For `git` and `hf`: a branch, a tag or a commit. The default is the default branch."""
+    files: list[Text] = []
+    """For `hf`: patterns for the files to take. The default is all of them."""
+    path: ImagePath | None = None
+    """For `image`: the file or folder to take from it."""
 
 
 class Copy(Table):
@@ -251,11 +247,21 @@ class Copy(Table):
     """The file or folder to copy. A folder's .dockerignore is honoured."""
     to: ImagePath
     """The path in the image. If it is a folder there, or ends in a slash, a file is copied into it."""
+    mode: Mode | None = None
+    """The mode of the copied files, such as "755". Whoever may read a copied folder may also enter it."""
 
 
 class Run(Table):
     command: Text
-    """A bash command, run as root with no network, after the packages and copies."""
+    """A bash command, run after the packages, downloads and copies."""
+    apt: list[AptPackage] = []
+    """Debian packages that are there for this command only."""
+    env: dict[VariableName, Text] = {}
+    """Variables for this command only. In a value, the variable's own name expands."""
+    user: Literal["root", "ray"] = "root"
+    """The user that runs it."""
+    network: bool = False
+    """If true, the command can use the network, and the image is marked as not hermetic."""
 
 
 class Checks(Table):
@@ -268,8 +274,10 @@ class Spec(Table):
 
     extends: Text | None = None
     """Another spec to start from. Tables merge and lists append."""
-    python: PythonVersion
-    """The Python version, such as "3.11" or "3.11.9". Python comes from conda-forge."""
+    python: PythonVersion | None = None
+    """A version from conda-forge, such as "3.11" or "3.11.9", or "base" for the base image's own Python."""
+    same_as: Text | None = None
+    """Another image's name. This one takes its Python, its Ray and its version of each shared package."""
     platforms: list[Annotated[Platform, Strict(False)]] = []
     """The platforms to lock. The default is this machine's platform."""
     as_of: date | None = None
@@ -277,18 +285,26 @@ class Spec(Table):
     default: bool = True
     """If false, commands skip this image unless you name it or pass --all."""
     base: Base = Field(default_factory=Base)
-    ray: Ray
+    ray: Ray = Field(default_factory=Ray)
     torch: Torch | None = None
     packages: Packages = Field(default_factory=Packages)
     """The main environment, whose `python` and `ray` are on PATH."""
     envs: dict[EnvName, BakedEnv] = {}
     """Extra conda envs that are built into the image, for `runtime_env={"conda": NAME}`."""
+    sdists: dict[PackageName, Sdist] = {}
+    """How a package is built from source. A package that is named here is never taken as a wheel."""
     sources: Sources = Field(default_factory=Sources)
     """Where packages come from at lock and fetch time."""
     runtime: Runtime = Field(default_factory=Runtime)
     """Settings for the running cluster."""
+    # Each download adds a layer, and an image has a limited number of layers.
+    download: list[Download] = Field(default=[], max_length=40)
+    """Files that are locked by hash or commit, and fetched on the host."""
     copy_: list[Copy] = []
-    # Each command adds a layer, and an image has a limited number of layers.
-    run: list[Run] = Field(default=[], max_length=12)
+    run: list[Run] = Field(default=[], max_length=100)
     checks: Checks = Field(default_factory=Checks)
     """Settings for `verify`."""
+
+    @property
+    def is_hermetic(self) -> bool:
+        return not any(run.network for run in self.run)

@@ -3,7 +3,8 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from builder.adapters.cache import Cache
 from builder.adapters.files import read_text
 from builder.adapters.settings import Settings, load_settings
 from builder.errors import InputError, Origin, nearest, shown
-from builder.model.definition import Definition
+from builder.model.definition import Definition, Leader
 from builder.model.lock import Lock
 from builder.model.platform import Platform
 from builder.project.lock_file import RESTORE, parse_lock
@@ -61,7 +62,32 @@ class Project:
         if not path.exists():
             remedy = nearest(name, self.names()) if self.names() else f"Run imagebuild init {name}"
             raise InputError(f"there is no image {name}: {shown(path)} does not exist", remedy)
-        return load_definition(path)
+        definition = load_definition(path)
+        return replace(definition, leader=self._leader(definition)) if definition.spec.same_as else definition
+
+    def _leader(self, follower: Definition) -> Leader:
+        name, origin = str(follower.spec.same_as), follower.origin("same-as")
+        if name not in (others := set(self.names()) - {follower.name}):
+            what = "this image itself" if name == follower.name else f"{name!r}, which is no image"
+            raise InputError(f"same-as names {what}", nearest(name, others), origin)
+        leader = load_definition(self.spec_path(name))
+        if leader.spec.same_as:
+            remedy = "Name the image that has no same-as itself."
+            raise InputError(f"{name} is itself same-as {leader.spec.same_as}", remedy, origin)
+        if missing := set(follower.platforms) - set(leader.platforms):
+            remedy = f"Add it to platforms in {shown(leader.path)}."
+            raise InputError(f"{name} is not made for {min(missing)}", remedy, origin)
+        locks = {platform: self.read_lock(name, platform) for platform in follower.platforms}
+        return Leader(leader, {platform: lock for platform, lock in locks.items() if lock})
+
+    def followers(self, name: str) -> list[Definition]:
+        """The images that are `same-as` this one. A spec that cannot be read is left to its own commands."""
+        found = []
+        for other in self.names():
+            with suppress(InputError):
+                if other != name and (definition := self.definition(other)).spec.same_as == name:
+                    found.append(definition)
+        return found
 
     def select(self, selection: Selection) -> list[tuple[Definition, Platform]]:
         definitions = [self.definition(name) for name in dict.fromkeys(selection.names or self.names())]

@@ -17,25 +17,41 @@ _EXPECTED = {
     "string_type": ("text", "Write it in quotes."),
     "list_type": ("a list", "Write it in square brackets; a list of tables is written [[{key}]]."),
     "bool_type": ("true or false", "Write it without quotes."),
+    "int_type": ("a whole number", "Write it without quotes."),
     "date_type": ("a date", "Write it without quotes or a time: {key} = 2025-05-25"),
     "dict_type": ("a table", "Write it as [{name}], with its keys below."),
     "model_type": ("a table", "Write it as [{name}], with its keys below."),
 }
 _EXAMPLES = {
-    "python": 'python = "3.11" at the top',
-    "ray": '[ray] with version = "2.44.1"',
     "cuda": 'cuda = "12.8" or cuda = "cpu"',
+    "key": 'key = "vendor.asc", the path or address of the public key that signs the repository',
+    "suite": 'suite = "jammy", or suite = "/" for a flat repository',
 }
 
 
 def explain(error: ValidationError, origins: Mapping[KeyPath, Origin], path: Path) -> InputError:
     # A misspelt key also leaves the right one missing; the spelling is the real cause.
-    finding = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
-    keys = place = tuple(key for key in finding["loc"] if key != "[key]")
+    first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+    # Where a key takes two types, each has its finding. The one for the type that was written says most.
+    finding = max(
+        (found for found in error.errors() if found == first or _is_other_type(found, first)),
+        key=lambda found: not found["type"].endswith("_type"),
+    )
+    keys = place = tuple(key for key in finding["loc"] if not _is_type(key))
     while place and place not in origins:
         place = place[:-1]
     origin = origins.get(place, Origin(path, 1))
     return InputError(*_cause_and_remedy(finding, keys, origin), origin)
+
+
+def _is_type(key: str | int) -> bool:
+    """Whether a part of a finding's place is Pydantic's own, and no key of the spec."""
+    return isinstance(key, str) and bool(re.fullmatch(r"[\w-]*\[.*\]", key))
+
+
+def _is_other_type(found: ErrorDetails, first: ErrorDetails) -> bool:
+    above = first["loc"][:-1]
+    return _is_type(first["loc"][-1]) and found["loc"][: len(above)] == above
 
 
 def _cause_and_remedy(finding: ErrorDetails, keys: KeyPath, origin: Origin) -> tuple[str, str]:
@@ -55,6 +71,12 @@ def _cause_and_remedy(finding: ErrorDetails, keys: KeyPath, origin: Origin) -> t
         line = read_text(origin.file).split("\n")[(origin.line or 1) - 1]
         written = next((n for n in re.findall(r"\d+\.\d+", line) if float(n) == value), str(value))
         return f"{key} = {written} is the number {value} in TOML", f'Write it in quotes: {key} = "{written}"'
+    if (
+        kind == "string_type"
+        and isinstance(value, dict)
+        and keys[-2:-1] in [("labels",), ("config-settings",)]
+    ):
+        return f"{name} must be text", 'Put a name with dots in quotes: "com.example.team" = "search"'
     if kind in _EXPECTED:
         expected, remedy = _EXPECTED[kind]
         return f"{name} must be {expected}", remedy.format(key=key, name=name)

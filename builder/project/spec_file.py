@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from packaging.utils import canonicalize_name
 from pydantic import ValidationError
 
 from builder.errors import InputError, Origin, shown
@@ -17,8 +18,13 @@ from builder.model.runtime import extended
 from builder.model.sources import conda_sources
 from builder.model.spec import BakedEnv, Environment, Spec
 from builder.project.spec_errors import explain
+from builder.project.spec_rules import check_rules
 
 Origins = dict[KeyPath, Origin]
+
+# With `extends`, these replace the parent's value whole.
+_REPLACED = {("runtime", "entrypoint"), ("runtime", "cmd")}
+_RAY_SOURCES = {"version", "wheel"}
 
 
 def load_definition(path: Path) -> Definition:
@@ -29,6 +35,7 @@ def load_definition(path: Path) -> Definition:
     except ValidationError as error:
         raise explain(error, origins, path) from None
     bare = Definition(path.stem, path, spec, origins, envs={}, parents=tuple(chain[1:]))
+    check_rules(bare)
     envs = {MAIN: _read_env(bare, spec.packages, ("packages",))}
     envs |= {name: _read_env(bare, env, ("envs", name)) for name, env in sorted(spec.envs.items())}
     return replace(bare, envs=envs)
@@ -56,8 +63,11 @@ def _read_with_parents(
 
 def _merge(into: dict[str, Any], child: dict[str, Any], at: KeyPath, shifts: dict[KeyPath, int]) -> None:
     """Merge tables and append lists. `shifts` records the offset of the child's items in each list."""
+    if at == ("ray",) and not _RAY_SOURCES.isdisjoint(child):
+        for key in _RAY_SOURCES:
+            into.pop(key, None)
     for key, value in child.items():
-        old = into.get(key)
+        old = None if (*at, key) in _REPLACED else into.get(key)
         if isinstance(old, dict) and isinstance(value, dict):
             _merge(old, value, (*at, key), shifts)
         elif isinstance(old, list) and isinstance(value, list):
@@ -77,12 +87,19 @@ def _shifted(keys: KeyPath, shifts: dict[KeyPath, int]) -> KeyPath:
 
 def _read_env(definition: Definition, table: Environment, at: KeyPath) -> EnvRequest:
     def located(key: str, texts: list[str]) -> list[Located]:
-        return [Located(text, definition.origin(*at, key, index)) for index, text in enumerate(texts)]
+        return definition.located(texts, *at, key)
 
-    reader = PipReader(EnvRequest(), definition.path.parent.parent)
+    exclude, pre = ({str(canonicalize_name(name)) for name in names} for names in (table.exclude, table.pre))
+    if "ray" in exclude:
+        raise InputError("ray cannot be excluded", "Every env needs it.", definition.origin(*at, "exclude"))
+    reader = PipReader(EnvRequest(exclude=exclude, pre=pre), definition.path.parent.parent)
     for line in located("conda", table.conda):
         reader.check_count(line.origin)
         reader.request.conda.append(line)
+    for line in located("no-deps", table.no_deps):
+        reader.add_without_dependencies(line)
+    for line in located("overrides", table.overrides):
+        reader.add_override(line)
     for line in located("pip", table.pip):
         reader.add_line(line)
     for line in located("constraints", table.constraints):

@@ -19,20 +19,38 @@ from pydantic import BaseModel, ValidationError
 from builder.adapters.cache import Cache
 from builder.adapters.credentials import expanded
 from builder.adapters.http import naming, tool_environment
-from builder.adapters.index import IndexFile, project_files
+from builder.adapters.index import IndexFile, folder_files, is_file_of, linked_files, project_files
 from builder.adapters.process import run
 from builder.adapters.settings import Settings, source_variable
 from builder.adapters.sources import debian
-from builder.errors import InputError, Origin, SurroundingsError
+from builder.errors import InputError, Origin, SurroundingsError, shown
 from builder.model.definition import Definition
-from builder.model.sources import CONDA_FORGE, PYPI, TORCH_PREFIX, Source, conda_sources, pip_sources
+from builder.model.platform import Platform
+from builder.model.sources import (
+    CONDA_FORGE,
+    PYPI,
+    TORCH_PREFIX,
+    Source,
+    apt_sources,
+    conda_sources,
+    pip_sources,
+)
+from builder.once import Once
 
 _RELOCK = "Run imagebuild lock --upgrade"
 
 
 class Sources:
-    def __init__(self, settings: Settings, cache: Cache, definition: Definition | None = None) -> None:
-        self._settings, self._cache = settings, cache
+    def __init__(
+        self,
+        settings: Settings,
+        cache: Cache,
+        definition: Definition | None = None,
+        platform: Platform | None = None,
+    ) -> None:
+        self._settings, self._cache, self._once = settings, cache, Once()
+        self._platform = platform or Platform.of_machine()
+        self.repositories = {source.name: source for source in apt_sources(definition)} if definition else {}
         self.indexes = {source.name: source for source in pip_sources(definition)} if definition else {}
         self.channels = {source.name: source for source in conda_sources(definition)} if definition else {}
         # Many download threads look up the Debian archives, and a lookup may start a container.
@@ -49,15 +67,27 @@ class Sources:
         if is_torch:
             return f"{self._torch.rstrip('/')}/{source.removeprefix(TORCH_PREFIX)}"
         if named:
-            remedy = f"Give it a url, or set {source_variable(source)}."
-            raise InputError(f"the source {source} has no address", remedy, named.origin)
+            raise _no_address(named)
         raise InputError(f"the lock names an unknown pip source, {source}", _RELOCK)
 
     def pip_files(self, source: str, name: str) -> list[IndexFile]:
         # PyTorch's index is a storage bucket, which answers 403 for what it lacks.
         absent = (403, 404, 410) if source.startswith(TORCH_PREFIX) else (404, 410)
         with naming(source):
+            if (named := self.indexes.get(source)) and named.flat:
+                return self._flat_files(named, name)
             return project_files(self.pip_index(source), name, absent=absent)
+
+    def _flat_files(self, source: Source, name: str) -> list[IndexFile]:
+        if "://" in (address := self.pip_index(source.name)):
+            # Links are relative to the address as it is written, with or without its last slash.
+            written = self._settings.sources.get(source_variable(source.name)) or source.url or ""
+            files = self._once(source.name, lambda: linked_files(address + "/" * written.endswith("/")))
+            return [file for file in files if is_file_of(name, file.filename)]
+        if not (folder := Path(os.path.abspath(source.origin.file.parent / address))).is_dir():
+            remedy = "Correct the path; it is relative to the spec."
+            raise InputError(f"there is no folder {shown(folder)}", remedy, source.origin)
+        return folder_files(folder, name)
 
     def conda_channel(self, source: str) -> str:
         """Return a channel's URL. A mirror serves each channel under its name, like `channel_alias`."""
@@ -76,11 +106,17 @@ class Sources:
 
     def _configured(self, name: str, in_spec: Source | None) -> str | None:
         """Return the source's address from the user's settings, or else from the spec."""
-        if address := self._settings.sources.get(source_variable(name)):
-            return address.rstrip("/")
-        return expanded(in_spec.url, in_spec.origin).rstrip("/") if in_spec and in_spec.url else None
+        address = self._settings.sources.get(source_variable(name))
+        if not address and in_spec and in_spec.url:
+            address = expanded(in_spec.url, in_spec.origin)
+        return self._platform.filled_in(address).rstrip("/") if address else None
 
     def debian_archive(self, source: str) -> str:
+        """The address of one of Debian's own archives, or of a vendor's repository."""
+        if vendor := self.repositories.get(source):
+            if not (address := self._configured(source, vendor)):
+                raise _no_address(vendor)
+            return address
         with self._archives_lock:
             archives = self.debian_archives
         if source not in archives:
@@ -119,6 +155,11 @@ class Sources:
             settings |= _read_condarc(path)
         alias = os.environ.get("CONDA_CHANNEL_ALIAS") or os.environ.get("MAMBA_CHANNEL_ALIAS")
         return settings | ({"channel_alias": alias} if alias else {})
+
+
+def _no_address(source: Source) -> InputError:
+    remedy = f"Give it a url, or set {source_variable(source.name)}."
+    return InputError(f"the source {source.name} has no address", remedy, source.origin)
 
 
 def _pip_config_index() -> str | None:

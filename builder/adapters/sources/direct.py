@@ -7,7 +7,7 @@ from urllib.parse import unquote, urlsplit
 from builder.adapters.cache import Cache
 from builder.adapters.files import file_sha256
 from builder.errors import InputError, RefusedError, shown
-from builder.model.lock import PipPackage
+from builder.model.lock import LockedFile, PipPackage
 from builder.model.sources import Direct
 
 
@@ -35,13 +35,13 @@ def adopt_copy(cache: Cache, path: Path) -> tuple[str, int]:
         return adopt(cache, Path(shutil.copyfile(path, folder / "copy")))
 
 
-def make_again(cache: Cache, pin: PipPackage, direct: Direct) -> bool:
+def make_again(cache: Cache, pin: LockedFile, direct: Direct) -> bool:
     """Put the pin's file into the cache. False if the repository no longer has its commit."""
     from builder.adapters import git
     from builder.adapters.credentials import expanded
 
     with cache.scratch() as folder:
-        if pin.commit:
+        if isinstance(pin, PipPackage) and pin.commit:
             url = expanded(direct.address, direct.origin)
             checkout, sdist = folder / "checkout", folder / "sdist"
             checkout.mkdir()

@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import TYPE_CHECKING, TypeGuard
+from typing import TYPE_CHECKING, Self
 from urllib.parse import quote
 
 from builder.adapters.cache import Cache
@@ -12,7 +12,8 @@ from builder.adapters.settings import Settings
 from builder.adapters.sources.direct import local_sha256, make_again
 from builder.errors import RefusedError, SurroundingsError
 from builder.model.definition import Definition
-from builder.model.lock import CondaPackage, DebianPackage, LockedBase, LockedFile, PipPackage
+from builder.model.lock import CondaPackage, DebianPackage, Lock, LockedBase, LockedFile, PipPackage
+from builder.model.platform import Platform
 from builder.model.sources import Direct, direct_requirements, is_direct
 from builder.model.wording import counted, human_size, listed
 from builder.once import Once
@@ -29,10 +30,19 @@ class Fetcher:
     """Fetches locked files. A lock names no host, so addresses come from the settings, spec and base."""
 
     def __init__(
-        self, settings: Settings, definition: Definition | None = None, base: LockedBase | None = None
+        self,
+        settings: Settings,
+        definition: Definition | None = None,
+        base: LockedBase | None = None,
+        platform: Platform | None = None,
     ) -> None:
         self._settings, self._definition, self._base = settings, definition, base
+        self._platform = platform or Platform.of_machine()
         self._cache, self._once = Cache(settings.cache_dir), Once()
+
+    @classmethod
+    def of(cls, settings: Settings, definition: Definition, lock: Lock) -> Self:
+        return cls(settings, definition, lock.base, lock.platform)
 
     def fetch(self, files: Sequence[LockedFile], *, offline: bool = False) -> int:
         """Fetch the files that the cache lacks, and return the number of bytes downloaded."""
@@ -83,7 +93,9 @@ class Fetcher:
     def _sources(self) -> "Sources":
         from builder.adapters.sources.addresses import Sources
 
-        return self._once("sources", lambda: Sources(self._settings, self._cache, self._definition))
+        return self._once(
+            "sources", lambda: Sources(self._settings, self._cache, self._definition, self._platform)
+        )
 
     def _locate(self, file: LockedFile) -> "Remote | None":
         """Find where to download a file. Returns None if its source does not list it."""
@@ -95,18 +107,21 @@ class Fetcher:
             return Remote(f"{self._sources.conda_channel(file.source)}/{quote(file.file)}")
         if self._definition and file.source in base_image.SOURCES and not isinstance(file, PipPackage):
             return base_image.locate(self._settings, self._definition, self._base, file)
-        if isinstance(file, DebianPackage):
-            return Remote(f"{self._sources.debian_archive(file.source)}/{quote(file.file)}")
         if is_direct(file.source):
             return Remote(expanded(direct.address, direct.origin)) if (direct := self._direct(file)) else None
+        if isinstance(file, DebianPackage):
+            return Remote(f"{self._sources.debian_archive(file.source)}/{quote(file.file)}")
         page = self._sources.pip_files(file.source, file.name)
-        return next((Remote(each.url) for each in page if each.filename == file.filename), None)
+        if not (found := next((each for each in page if each.filename == file.filename), None)):
+            return None
+        return Remote.of_file(found.path) if found.path else Remote(found.url)
 
     def _direct(self, file: LockedFile) -> Direct | None:
         if not self._definition:
             return None
-        requirements = self._once("direct", partial(direct_requirements, self._definition))
-        named = (each for each in requirements if (each.name, each.source) == (file.name, file.source))
+        requirements = self._once("direct", partial(direct_requirements, self._definition, self._platform))
+        name = "" if isinstance(file, DebianPackage) else file.name
+        named = (each for each in requirements if (each.name, each.source) == (name, file.source))
         return next(
             (each for each in named if each.kind != "file" or local_sha256(each) == file.sha256), None
         )
@@ -123,9 +138,9 @@ class Fetcher:
             )
 
 
-def _is_made_locally(file: LockedFile) -> TypeGuard[PipPackage]:
+def _is_made_locally(file: LockedFile) -> bool:
     """Whether it is copied from beside the spec or packed from a git commit, and not downloaded."""
-    return isinstance(file, PipPackage) and (file.source == "file" or bool(file.commit))
+    return file.source == "file" or (isinstance(file, PipPackage) and bool(file.commit))
 
 
 def _names(files: Sequence[LockedFile]) -> str:

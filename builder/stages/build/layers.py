@@ -44,7 +44,7 @@ def layers_of(
         # Hash the inputs again: the cache's quick test by modification time can miss damage.
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(cache.files.verify, [file.sha256 for file in files]))
-        Fetcher(project.settings, target.definition, target.lock.base).fetch(files, offline=options.offline)
+        Fetcher.of(project.settings, target.definition, target.lock).fetch(files, offline=options.offline)
         layers = build_steps(plan, ready, connect(), cache, options)
     else:
         by_name = {layer.name: layer for step in plan.steps for layer in ready[step]}

@@ -95,7 +95,7 @@ def _wheels(
     require_space(cache, engine, files)
     for file in files:
         cache.files.verify(file.sha256)
-    Fetcher(project.settings, target.definition, target.lock.base).fetch(files, offline=options.offline)
+    Fetcher.of(project.settings, target.definition, target.lock).fetch(files, offline=options.offline)
     return found | build_local_wheels(plan, waiting, ready, engine, cache, replace(options, use_cache=False))
 
 

@@ -42,7 +42,7 @@ def fetch_image(project: Project, target: Target) -> FetchReport:
 
 
 def _fetch_files(project: Project, target: Target) -> int:
-    return Fetcher(project.settings, target.definition, target.lock.base).fetch(target.lock.files())
+    return Fetcher.of(project.settings, target.definition, target.lock).fetch(target.lock.files())
 
 
 def _render(project: Project, target: Target) -> Plan:

@@ -30,7 +30,7 @@ def export_bundle(project: Project, targets: Sequence[Target], file: Path) -> Bu
             # A damaged file can be downloaded again here, but not at the offline site.
             for locked in target.lock.files():
                 store.verify(locked.sha256)
-            Fetcher(project.settings, target.definition, target.lock.base).fetch(target.lock.files())
+            Fetcher.of(project.settings, target.definition, target.lock).fetch(target.lock.files())
         for sha256, size in sorted({(f.sha256, f.size) for target in targets for f in target.lock.files()}):
             members[Member(name=format.FILES + sha256, size=size, sha256=sha256)] = store.path(sha256)
         pairs = sorted({(target.name, target.platform) for target in targets})

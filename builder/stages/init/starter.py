@@ -42,8 +42,7 @@ def json_schema() -> str:
     schema = Spec.model_json_schema()
     schema["$schema"] = GenerateJsonSchema.schema_dialect
     # An editor validates one file at a time, and a required key may come from `extends`.
-    for table in (schema, schema["$defs"]["Ray"], schema["$defs"]["Torch"]):
-        del table["required"]
+    del schema["$defs"]["Torch"]["required"]
     return json.dumps(schema, indent=2) + "\n"
 
 

@@ -43,7 +43,7 @@ class LockJob:
 
     @cached_property
     def sources(self) -> Sources:
-        return Sources(self.project.settings, self.project.cache, self.definition)
+        return Sources(self.project.settings, self.project.cache, self.definition, self.platform)
 
     @property
     def glibc(self) -> str:
@@ -74,11 +74,11 @@ class LockJob:
         return Path(tempfile.mkdtemp(dir=self.scratch))
 
     def fetch(self, *files: LockedFile) -> None:
-        Fetcher(self.project.settings, self.definition, self.base).fetch(files)
+        Fetcher(self.project.settings, self.definition, self.base, self.platform).fetch(files)
 
     def gone_from(self, lock: Lock, files: Sequence[LockedFile]) -> list[LockedFile]:
         """The files among `files` that can no longer be fetched."""
-        return Fetcher(self.project.settings, self.definition, lock.base).gone(files)
+        return Fetcher.of(self.project.settings, self.definition, lock).gone(files)
 
     def named(self, file: LockedFile) -> Path:
         """Link to a cached file under its real name, which other programs need to tell its format."""

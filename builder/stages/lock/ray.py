@@ -9,7 +9,7 @@ from builder.model.definition import Definition
 from builder.model.dependency import Dependency
 from builder.model.incompatibilities import Incompatibility, known_incompatibilities
 from builder.model.ray_extras import Extras
-from builder.model.spec import version_range
+from builder.model.spec_values import version_range
 from builder.progress import log
 from builder.stages.lock.conflicts import ConflictError
 from builder.stages.lock.job import LockJob
@@ -31,7 +31,7 @@ def ray_extras(definition: Definition) -> tuple[str, ...]:
 
 
 def ray_dependency(definition: Definition) -> Dependency:
-    versions = version_range(definition.spec.ray.version)
+    versions = version_range(definition.spec.ray.version or "")
     return Dependency(
         f"ray[{','.join(ray_extras(definition))}]{versions}", definition.origin("ray", "version")
     )
@@ -39,7 +39,7 @@ def ray_dependency(definition: Definition) -> Dependency:
 
 def likely_ray(job: LockJob, releases: Releases, on_ray: Sequence[Dependency], kept: str | None) -> str:
     """The version that the resolver will try first. Refuses a spec that no release can meet."""
-    asked, origin = job.definition.spec.ray.version, job.definition.origin("ray", "version")
+    asked, origin = job.definition.spec.ray.version or "", job.definition.origin("ray", "version")
     matching = list(version_range(asked).filter(releases.of("ray")))
     usable = [version for version in releases.with_wheel("ray") if SUPPORTED.admits(str(version))]
     newest = ", ".join(str(version) for version in usable[-4:]) or "none"

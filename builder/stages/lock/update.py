@@ -42,7 +42,7 @@ def lock_image(
         return _report(definition.name, lock, old, path, [], written=False)
     if old:
         _warn_of_unknown(options.upgrade_packages, old, definition)
-    gone = Fetcher(project.settings, definition, old.base).gone(old.files()) if old and options.repair else []
+    gone = Fetcher.of(project.settings, definition, old).gone(old.files()) if old and options.repair else []
     as_of = options.as_of or definition.spec.as_of
     if old and not (
         options.as_of or options.upgrade or options.upgrade_packages or stale_parts(definition, old)

@@ -110,8 +110,12 @@ def _debian(name: str, debs: dict[str, Input], below: tuple[Step, ...], *argumen
     return Script(name=name, files=debs | scripts("install-debian.sh"), command=command, below=below)
 
 
+def _micromamba(lock: Lock) -> dict[str, Input]:
+    return {"micromamba": Program(lock.installer, "bin/micromamba")} if lock.installer else {}
+
+
 def _conda(lock: Lock, slots: Layering, root: Step) -> Conda:
-    files: dict[str, Input] = {"micromamba": Program(lock.installer, "bin/micromamba")}
+    files = _micromamba(lock)
     files |= scripts("install-conda.sh", "finish_conda.py", "on_disk.py", "bytecode.py")
     lists, layers = [], {}
     for prefix, packages in lock.conda_prefixes.items():

@@ -124,7 +124,7 @@ class Trials:
             return None
         project, target, engine = self._project, replace(self._target, lock=lock), connect()
         # Fetch before building, so that a wrong hash stops the search and is not bisected.
-        Fetcher(project.settings, target.definition, lock.base).fetch(lock.files())
+        Fetcher.of(project.settings, target.definition, lock).fetch(lock.files())
         try:
             build_image(project, target, BuildOptions(load=False))
         except RefusedError as error:

@@ -11,7 +11,7 @@ from builder.formats.requirements import PipReader
 from builder.model.definition import EnvRequest, Located
 from builder.model.layout import MAIN
 from builder.model.platform import Platform
-from builder.model.spec import SAFE_NAME, VARIABLE_NAME
+from builder.model.spec_values import SAFE_NAME, VARIABLE_NAME
 
 _SECRET = r"\w*(?:token|passw(?:or)?d|secret|credential|_key|apikey)(?![a-z])[\w-]*"
 _SECRET_VALUE = re.compile(rf"""(\b{_SECRET}["']?[=: ] *)("[^"]*"|'[^']*'|\S+)""", re.IGNORECASE)

@@ -7,7 +7,7 @@ from builder.errors import Origin
 from builder.formats.ray_resources import Form, Resource
 from builder.formats.yaml_tree import Value
 from builder.model.definition import Located
-from builder.model.spec import SAFE_NAME
+from builder.model.spec_values import SAFE_NAME
 from builder.stages.init.importers.conda_environment import add_environment
 from builder.stages.init.importers.draft import Draft
 from builder.stages.init.importers.official_images import add_image

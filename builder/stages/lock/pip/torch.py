@@ -13,7 +13,8 @@ from builder.model.definition import Located
 from builder.model.dependency import Dependency
 from builder.model.platform import Platform
 from builder.model.sources import TORCH_PREFIX, torch_source
-from builder.model.spec import Torch, version_range
+from builder.model.spec import Torch
+from builder.model.spec_values import version_range
 from builder.stages.lock.conflicts import ConflictError
 from builder.stages.lock.job import LockJob
 from builder.stages.lock.pip.releases import Releases
