@@ -1,7 +1,7 @@
-"""Debian's part of a lock, solved by apt as four groups, each on top of those before it."""
+"""Debian's part of a lock, solved by apt as groups, each on top of those before it."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from builder.adapters.apt import Apt, System, UnsolvableError, private_apt
 from builder.adapters.sources import base_image
@@ -9,7 +9,7 @@ from builder.adapters.sources.addresses import Sources
 from builder.adapters.sources.debian import DEBIAN, SECURITY
 from builder.errors import ImagebuildError, InputError, RefusedError
 from builder.model.definition import Definition, Located
-from builder.model.lock import DebianPackage, LockedBase, LockedDebian
+from builder.model.lock import DebianPackage, LockedBase, LockedDebian, LockedFile, tools_key
 from builder.model.platform import Platform
 from builder.progress import log, track
 from builder.project import Project
@@ -23,6 +23,7 @@ _ESSENTIAL = {
 _SYSTEM = ("ca-certificates", "curl", "libstdc++6", "netbase", "procps", "rsync", "tzdata", "wget")
 _COMPILERS = ("g++", "gcc", "libc6-dev", "make")
 
+_ONE_VERSION = "A lock has one version of each Debian package. Ask for the same one in every list."
 _UNKNOWN = re.compile(
     r"Unable to locate package (\S+)|Package '(\S+)' has no inst|Version '.*' for '(\S+)' was"
 )
@@ -41,23 +42,65 @@ def solve_debian(
     """Solve with apt. Versions in `keep` stay, unless the archive dropped them or they conflict."""
     system = _system(project, definition, platform, base)
     release, present = system.release, installed(system.status)
-    asked = {
-        "essential": () if base else _ESSENTIAL[release],
-        "system": _SYSTEM,
-        "apt": sorted({each.text for each in requested}),
-        "build": _COMPILERS if compilers else (),
-    }
-    # Naming a package that the base has would upgrade it.
-    groups = {group: [name for name in names if name not in present] for group, names in asked.items()}
+    lists = {tools_key(each.text for each in listed): listed for listed in definition.apt_tools}
+    entries = [*requested, *(each for listed in lists.values() for each in listed)]
     kept = {p.name: p.version for p in keep.packages} if keep and keep.release == release else {}
-    exact = dict(each.text.split("=", 1) for each in requested if "=" in each.text)
     title = f"{(base.distribution if base else DEBIAN).title()} {release} for {platform}"
+    exact = _exact_versions(entries)
+
+    def solve(apt: Apt) -> LockedDebian:
+        packages: dict[str, DebianPackage] = {}
+
+        def add(
+            group: str, below: Sequence[str], names: Sequence[str], asked: Sequence[Located]
+        ) -> list[str]:
+            # Naming a package that the base has would upgrade it.
+            names = [name for name in [*names, *sorted({each.text for each in asked})] if name not in present]
+            try:
+                files = apt.closure([*below, *names]) if names else []
+            except UnsolvableError as error:
+                raise _UnsolvedError(str(error), asked or requested) from None
+            for file in files:
+                pin = DebianPackage.model_validate({**dict(file), "group": group})
+                if packages.setdefault(file.name, pin).sha256 != file.sha256:
+                    raise _two_versions(packages[file.name], file, asked or requested)
+            return sorted({file.name for file in files} - set(below))
+
+        image = add("essential", [], () if base else _ESSENTIAL[release], [])
+        image += add("system", image, _SYSTEM, [])
+        image += add("apt", image, (), requested)
+        add("build", image, _COMPILERS if compilers else (), [])
+        tools = {key: tuple(add("tool", image, (), lists[key])) for key in sorted(lists)}
+        return LockedDebian(
+            release=release, packages=tuple(packages[name] for name in sorted(packages)), tools=tools
+        )
+
     with track(f"Solve {title}"), private_apt(project.cache, system) as apt:
         try:
-            packages = _solve_keeping(apt, groups, exact, kept)
-        except UnsolvableError as error:
-            raise _explain(str(error), requested, title, system.components) from None
-    return LockedDebian(release=release, packages=tuple(sorted(packages, key=lambda package: package.name)))
+            return _solve_keeping(apt, solve, exact, kept)
+        except _UnsolvedError as error:
+            raise _explain(str(error), error.asked, title, system.components) from None
+
+
+class _UnsolvedError(UnsolvableError):
+    def __init__(self, output: str, asked: Sequence[Located]) -> None:
+        super().__init__(output)
+        self.asked = asked
+
+
+def _exact_versions(entries: Sequence[Located]) -> dict[str, str]:
+    first: dict[str, Located] = {}
+    for each in (each for each in entries if "=" in each.text):
+        if (other := first.setdefault(each.text.partition("=")[0], each)).text != each.text:
+            cause = f"{each.text} is asked for here, and {other.text} at {other.origin}"
+            raise RefusedError(cause, _ONE_VERSION, each.origin)
+    return {name: each.text.partition("=")[2] for name, each in first.items()}
+
+
+def _two_versions(pin: DebianPackage, other: LockedFile, asked: Sequence[Located]) -> RefusedError:
+    user = "another command or build" if pin.group in ("build", "tool") else "the image"
+    cause = f"this list needs {other.name} {other.version}, and {user} has {pin.version}"
+    return RefusedError(cause, _ONE_VERSION, asked[0].origin if asked else None)
 
 
 def _system(project: Project, definition: Definition, platform: Platform, base: LockedBase | None) -> System:
@@ -75,8 +118,8 @@ def _system(project: Project, definition: Definition, platform: Platform, base: 
 
 
 def _solve_keeping(
-    apt: Apt, groups: Mapping[str, Sequence[str]], exact: Mapping[str, str], kept: Mapping[str, str]
-) -> list[DebianPackage]:
+    apt: Apt, solve: Callable[[Apt], LockedDebian], exact: Mapping[str, str], kept: Mapping[str, str]
+) -> LockedDebian:
     # Packages of one source depend on each other's exact version, so they are held and released together:
     # a kept libssl3 gets the libssl-dev that matches it.
     source_of = apt.source_packages({**kept, **exact}) if kept or exact else {}
@@ -86,7 +129,7 @@ def _solve_keeping(
         holding = [(name, version) for name, version in kept.items() if source_of.get(name) in held]
         apt.prefer([*chosen, *holding, *((f"src:{source_of[name]}", version) for name, version in holding)])
         try:
-            return _solve(apt, groups)
+            return solve(apt)
         except UnsolvableError as error:
             if not held or _UNKNOWN.search(str(error)):
                 raise
@@ -94,14 +137,6 @@ def _solve_keeping(
             conflicting = held & {source_of.get(word, "") for word in str(error).split()} or held
             log.debug("letting go of Debian's %s", ", ".join(sorted(conflicting)))
             held = held - conflicting
-
-
-def _solve(apt: Apt, groups: Mapping[str, Sequence[str]]) -> list[DebianPackage]:
-    packages: dict[str, DebianPackage] = {}
-    for group, names in groups.items():
-        for file in apt.closure([*packages, *names]) if names else ():
-            packages.setdefault(file.name, DebianPackage.model_validate({**dict(file), "group": group}))
-    return list(packages.values())
 
 
 def _explain(output: str, requested: Sequence[Located], archive: str, components: str) -> ImagebuildError:
