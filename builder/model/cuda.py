@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from builder.model.lock import Lock, LockedEnv
+from builder.model.platform import Platform
 
 
 @dataclass(frozen=True)
@@ -52,16 +53,32 @@ class TorchFloor:
     source: str
 
 
-TORCH_FLOORS = (
-    TorchFloor((2, 0), (11, 0), "Maxwell", "PyTorch's build scripts, TORCH_CUDA_ARCH_LIST"),
-    TorchFloor((2, 7), (12, 8), "Turing", "PyTorch 2.7's build_cuda.sh, TORCH_CUDA_ARCH_LIST"),
-    TorchFloor((2, 8), (12, 8), "Volta", "PyTorch 2.8's build_cuda.sh, TORCH_CUDA_ARCH_LIST"),
-    TorchFloor((2, 11), (12, 8), "Turing", "PyTorch 2.11's build_cuda.sh, TORCH_CUDA_ARCH_LIST"),
-)
+_X86 = "PyTorch {}'s build_cuda.sh, TORCH_CUDA_ARCH_LIST"
+_ARM = "PyTorch's aarch64_ci_build.sh as of {}, TORCH_CUDA_ARCH_LIST"
+# The last row that applies counts, because a later torch may take an older GPU back.
+TORCH_FLOORS = {
+    Platform.AMD64: (
+        TorchFloor((2, 0), (11, 0), "Maxwell", "PyTorch's build scripts, TORCH_CUDA_ARCH_LIST"),
+        TorchFloor((2, 7), (12, 8), "Turing", _X86.format("2.7")),
+        TorchFloor((2, 8), (12, 8), "Volta", _X86.format("2.8")),
+        TorchFloor((2, 11), (12, 8), "Turing", _X86.format("2.11")),
+    ),
+    Platform.ARM64: (
+        # These builds also have code for Maxwell, but for nothing between it and Ampere.
+        TorchFloor((2, 0), (11, 0), "Ampere", "torch.cuda.get_arch_list() of a nightly from before 2.6"),
+        TorchFloor((2, 6), (11, 0), "Hopper", _ARM.format("February 2025")),
+        TorchFloor((2, 9), (11, 0), "Ampere", _ARM.format("2.9") + "; RELEASE.md's support matrix for 2.12"),
+    ),
+}
 
 CPU = "cpu"
 TORCH_FAMILY = ("torch", "torchaudio", "torchvision")
-"""The only packages that may come from PyTorch's own index."""
+FROM_TORCH_INDEX = {
+    Platform.AMD64: TORCH_FAMILY,
+    # PyPI has no triton for arm64 before 3.5, and torch 2.7 needs 3.3.
+    Platform.ARM64: (*TORCH_FAMILY, "triton"),
+}
+"""The only packages that come from PyTorch's own index, when torch does."""
 FRAMEWORKS = ("torch", "tensorflow", "jax")
 _RUNTIME_WHEEL = re.compile(r"nvidia-cuda-runtime(-cu\d+)?")
 CONDA_RUNTIMES = ("cuda-cudart", "cudatoolkit")
@@ -90,18 +107,19 @@ class CudaFacts:
 
 def cuda_facts(lock: Lock) -> CudaFacts | None:
     """Return the CUDA facts of the first env that has CUDA."""
-    return next(filter(None, (env_facts(name, env) for name, env in lock.all_envs.items())), None)
+    facts = (env_facts(name, env, lock.platform) for name, env in lock.all_envs.items())
+    return next(filter(None, facts), None)
 
 
-def env_facts(name: str, env: LockedEnv) -> CudaFacts | None:
+def env_facts(name: str, env: LockedEnv, platform: Platform) -> CudaFacts | None:
     versions = env.versions()
     from_conda = (package.version for package in env.conda if package.name in CONDA_RUNTIMES)
     if not (version := cuda_of_wheels(versions) or next(from_conda, None)):
         return None
-    return facts_of(name, versions, version)
+    return facts_of(name, versions, version, platform)
 
 
-def facts_of(env: str, versions: Mapping[str, str], version: str) -> CudaFacts:
+def facts_of(env: str, versions: Mapping[str, str], version: str, platform: Platform) -> CudaFacts:
     """Return the CUDA facts of an env with these Python distributions and this CUDA version."""
     cuda = _pair(version)
     framework = next((name for name in FRAMEWORKS if name in versions), None)
@@ -112,7 +130,7 @@ def facts_of(env: str, versions: Mapping[str, str], version: str) -> CudaFacts:
         framework_version=versions[framework] if framework else None,
         version=f"{cuda[0]}.{cuda[1]}",
         least_driver=toolkit.least_driver if toolkit else "unknown",
-        gpu_generations=_generations(toolkit, cuda, versions.get("torch")) if toolkit else (),
+        gpu_generations=_generations(toolkit, cuda, versions.get("torch"), platform) if toolkit else (),
     )
 
 
@@ -138,10 +156,13 @@ def runtime_wheels() -> list[str]:
     return ["nvidia-cuda-runtime", *(f"nvidia-cuda-runtime-cu{major}" for major in TOOLKITS)]
 
 
-def _generations(toolkit: Toolkit, cuda: tuple[int, int], torch: str | None) -> tuple[str, ...]:
+def _generations(
+    toolkit: Toolkit, cuda: tuple[int, int], torch: str | None, platform: Platform
+) -> tuple[str, ...]:
     names = list(GENERATIONS)
     first, last = map(names.index, toolkit.generations)
-    if floors := [row for row in TORCH_FLOORS if torch and _pair(torch) >= row.torch and cuda >= row.cuda]:
+    rows = TORCH_FLOORS[platform]
+    if floors := [row for row in rows if torch and _pair(torch) >= row.torch and cuda >= row.cuda]:
         first = max(first, names.index(floors[-1].oldest))
     return tuple(name for name in names[first : last + 1] if GENERATIONS[name] <= cuda)
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from builder.model.cuda import CONDA_RUNTIMES, cuda_of_wheels, env_facts, runtime_wheels
 from builder.model.dependency import Dependency
 from builder.model.lock import LockedEnv
+from builder.model.platform import Platform
 from builder.progress import log
 from builder.stages.lock.conflicts import ConflictError, requiring
 
@@ -31,8 +32,8 @@ def report_kept(kept: Mapping[str, str], rejected: Mapping[str, str]) -> None:
     )
 
 
-def report_move(name: str, old: LockedEnv, new: LockedEnv) -> None:
-    before, after = env_facts(name, old), env_facts(name, new)
+def report_move(name: str, old: LockedEnv, new: LockedEnv, platform: Platform) -> None:
+    before, after = env_facts(name, old, platform), env_facts(name, new, platform)
     if before and after and before.major != after.major:
         log.warning(
             "the env %s moves from CUDA %s to %s: nodes need driver %s or newer, and one of these GPUs: %s",

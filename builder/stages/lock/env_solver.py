@@ -200,7 +200,7 @@ class EnvSolver:
             log.warning("%s, so verify will fail; ask for another version of one of them", each)
         new = dict(env.versions().items() - problem.old.versions().items() - problem.main.versions().items())
         report_avoided(problem.rows, new, pip.releases)
-        report_move(name, problem.old, env)
+        report_move(name, problem.old, env, self.job.platform)
         limited = {d.name for d in [*problem.pip, *problem.all_limits] if d.requirement.specifier}
         free = [p for p in env.pip if p.name in new and p.name not in limited and not is_direct(p.source)]
         # An old Ray needs packages of its own age, so measure a pin's age from Ray's release.

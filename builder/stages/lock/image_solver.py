@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from builder.errors import InputError
-from builder.model.cuda import TORCH_FAMILY
+from builder.model.cuda import FROM_TORCH_INDEX
 from builder.model.definition import Located
 from builder.model.dependency import Dependency
 from builder.model.layout import MAIN
@@ -203,18 +203,18 @@ class ImageSolver:
         dependencies = self.envs.applicable([*main.pip, *main.limits], python)
         indexes = self._definition.envs[MAIN].indexes
         if not (torch := self._definition.spec.torch):
-            return implied_build(dependencies, indexes)
+            return implied_build(dependencies, indexes, self._job.platform)
         return choose_build(self._job, self.envs.pip(python).releases, torch, dependencies, indexes)
 
     def _shared_torch(self, name: str, baked: EnvProblem, main: LockedEnv) -> TorchBuild:
         """Take torch from the main env's index, to store it once, unless this env needs another build."""
         dependencies = self.envs.applicable([*baked.pip, *baked.limits], python_of(main.conda).version)
-        own = implied_build(dependencies, self._definition.envs[name].indexes)
+        own = implied_build(dependencies, self._definition.envs[name].indexes, self._job.platform)
         torch = next((p for p in main.pip if p.name == "torch" and p.source.startswith(TORCH_PREFIX)), None)
         if own.claims or not torch:
             return own
         if all(d.admits(torch.version) for d in dependencies if d.name == "torch"):
-            return TorchBuild(claims=dict.fromkeys(TORCH_FAMILY, torch.source))
+            return TorchBuild(claims=dict.fromkeys(FROM_TORCH_INDEX[self._job.platform], torch.source))
         return own
 
     def _is_current(self, name: str) -> bool:

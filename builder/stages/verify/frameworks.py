@@ -40,10 +40,10 @@ class Framework:
 
 
 def frameworks_or_skip(image: InspectedImage) -> list[Framework]:
-    found = []
+    found, lock = [], image.lock
     for env in image.envs:
-        locked_env = image.lock.all_envs.get(env.name) if image.lock else None
-        facts = env_facts(env.name, locked_env) if locked_env else None
+        locked_env = lock.all_envs.get(env.name) if lock else None
+        facts = env_facts(env.name, locked_env, lock.platform) if lock and locked_env else None
         if name := next((name for name in FRAMEWORKS if name in env.versions), None):
             framework = Framework(name, env, facts)
             # TensorFlow always claims to be a CUDA build, so it counts only with CUDA's packages.

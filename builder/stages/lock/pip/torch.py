@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from packaging.version import Version
 
 from builder.errors import InputError, RefusedError, SurroundingsError
-from builder.model.cuda import CPU, TORCH_FAMILY, cuda_of_wheels, is_plausible
+from builder.model.cuda import CPU, FROM_TORCH_INDEX, TORCH_FAMILY, cuda_of_wheels, is_plausible
 from builder.model.definition import Located
 from builder.model.dependency import Dependency
 from builder.model.platform import Platform
@@ -37,12 +37,14 @@ def torch_dependency(job: LockJob, torch: Torch) -> Dependency:
     return Dependency(f"torch{version_range(torch.version)}", job.definition.origin("torch", "version"))
 
 
-def implied_build(dependencies: Iterable[Dependency], indexes: Iterable[Located]) -> TorchBuild:
+def implied_build(
+    dependencies: Iterable[Dependency], indexes: Iterable[Located], platform: Platform
+) -> TorchBuild:
     """The build that a pin such as `torch==2.5.1+cu121` or an index implies, without `[torch]`."""
     labels = _labels(dependencies, indexes)
     if len(set(labels.values())) > 1:
         raise ConflictError(labels, _DIFFERENT)
-    return TorchBuild(claims=_family_from(next(iter(labels.values())))) if labels else TorchBuild()
+    return TorchBuild(claims=_family_from(next(iter(labels.values())), platform)) if labels else TorchBuild()
 
 
 def choose_build(
@@ -80,7 +82,7 @@ def choose_build(
         remedy = f"Set IMAGEBUILD_TORCH_MIRROR, or take a pair from PyPI: {pairs}."
         raise SurroundingsError(cause, remedy, origin) from None
     if on_index and fitting(TORCH_PREFIX + label):
-        return TorchBuild([asked], _family_from(label))
+        return TorchBuild([asked], _family_from(label, job.platform))
     pairs = _listed([*_suggestions(job, releases, asked), *((v, torch.cuda) for v in on_index[-_SUGGESTED:])])
     raise InputError(
         f"there is no {_pair(torch.version, torch.cuda)} for Python {releases.python} on {job.platform}",
@@ -158,5 +160,5 @@ def _labels(dependencies: Iterable[Dependency], indexes: Iterable[Located]) -> d
     return labels
 
 
-def _family_from(label: str) -> dict[str, str]:
-    return dict.fromkeys(TORCH_FAMILY, TORCH_PREFIX + label)
+def _family_from(label: str, platform: Platform) -> dict[str, str]:
+    return dict.fromkeys(FROM_TORCH_INDEX[platform], TORCH_PREFIX + label)

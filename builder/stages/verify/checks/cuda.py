@@ -6,7 +6,8 @@ from typing import Any
 import pytest
 
 from builder.model.checks import Package
-from builder.model.cuda import facts_of
+from builder.model.cuda import CudaFacts, facts_of
+from builder.model.platform import Platform
 from builder.stages.verify.definitions import Failure, Note, check, listed
 from builder.stages.verify.frameworks import Framework, frameworks_or_skip
 from builder.stages.verify.testbed import Testbed
@@ -20,12 +21,17 @@ def test_the_framework_is_the_locked_cuda_build_and_its_libraries_load(testbed: 
         build = framework.examine(testbed.pod, CUDA_VISIBLE_DEVICES="")["build"]
         if build["cuda"] or framework.has_cuda_packages:
             _require_locked_build(testbed, framework, build)
-            facts = framework.locked or facts_of(framework.env.name, framework.env.versions, build["cuda"])
+            facts = framework.locked or _facts_without_lock(testbed, framework, build["cuda"])
             targets = f" ({' '.join(build['targets'])})" if build["targets"] else ""
             proven.append(f"in {framework.env.name}, {libraries} NVIDIA libraries load: {facts}{targets}")
     if not proven:
         pytest.skip(f"{frameworks[0]} is a CPU build")
     note("; ".join(proven))
+
+
+def _facts_without_lock(testbed: Testbed, framework: Framework, cuda: str) -> CudaFacts:
+    platform = Platform.of_machine(testbed.pod.host().check_output("uname -m"))
+    return facts_of(framework.env.name, framework.env.versions, cuda, platform)
 
 
 def _load_libraries(testbed: Testbed, framework: Framework) -> int:

@@ -7,6 +7,7 @@ import pytest
 from builder.errors import InputError, RefusedError, SurroundingsError
 from builder.model.cuda import cuda_facts
 from builder.model.locking import Resolver
+from builder.model.platform import Platform
 from tests.servers import unanswered_address
 
 
@@ -51,6 +52,24 @@ def test_another_pair_comes_from_pytorchs_index_which_supplies_only_the_family(w
     assert cuda_facts(lock) is None
     assert world.torch.asked_for("click") == []
     assert world.fetch_afresh()
+
+
+@pytest.mark.parametrize(
+    ("platform", "source", "oldest"),
+    [(Platform.AMD64, "pypi", "Turing"), (Platform.ARM64, "pytorch-cu128", "Hopper")],
+)
+@pytest.mark.parametrize("choice", [torch("2.7.1", "12.8"), 'constraints = ["torch==2.7.1+cu128"]'])
+def test_on_arm64_triton_comes_with_torch_and_the_oldest_gpu_differs(world, platform, source, oldest, choice):
+    world.platform = platform
+    world.pypi.add("triton", "3.3.1", tag="py3-none-manylinux2014_x86_64")
+    world.torch.add("torch", "2.7.1+cu128", "triton==3.3.1", under="whl/cu128")
+    for machine in ("x86_64", "aarch64"):
+        world.torch.add("triton", "3.3.1", tag=f"py3-none-manylinux2014_{machine}", under="whl/cu128")
+    baked = '[envs.other]\npip = ["torch"]'
+    lock = world.spec("torch", top=f'platforms = ["{platform}"]', more=f"{choice}\n{baked}").lock()
+    for env in lock.all_envs.values():
+        assert [pin.source for pin in env.pip if pin.name == "triton"] == [source]
+    assert cuda_facts(lock).gpu_generations[0] == oldest
 
 
 @pytest.mark.parametrize("cuda", ["12.6", "12.8"])
