@@ -56,7 +56,7 @@ def test_ray_serve_passes_every_check_that_applies(verify, serve_project, serve_
         "kuberay",
         "secrets",
     }
-    assert having(run, "skipped") == {"data", "tune", "train", "rllib", "proxy", "cuda", "gpu"}
+    assert having(run, "skipped") == {"data", "tune", "train", "rllib", "uv-run", "proxy", "cuda", "gpu"}
     assert "all as locked" in run.checks["requirements"]["detail"]
     assert run.report["logs"] is None
 
