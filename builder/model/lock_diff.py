@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from builder.model.lock import Lock, LockedFile, Part
+from builder.model.lock import DownloadedFile, Lock, LockedFile, Part
 
 
 class ChangedPin(NamedTuple):
@@ -14,6 +14,23 @@ class ChangedPin(NamedTuple):
     @property
     def versions(self) -> tuple[str | None, str | None]:
         return self.old.version if self.old else None, self.new.version if self.new else None
+
+    @property
+    def labels(self) -> tuple[str, str]:
+        """For a replaced pin, the least that tells the old one from the new one."""
+        assert self.old and self.new  # noqa: PT018
+        pairs = zip(_labels(self.old), _labels(self.new), strict=False)
+        return next((was, now) for was, now in pairs if was != now)
+
+
+def _labels(pin: LockedFile) -> list[str]:
+    if isinstance(pin, DownloadedFile):
+        return [pin.version, (pin.revision or pin.sha256)[:12], pin.sha256[:12], pin.sha256]
+    return [
+        pin.version,
+        pin.filename,
+        *(f"{pin.filename} ({text})" for text in (pin.sha256[:12], pin.sha256)),
+    ]
 
 
 def changed_pins(old: Lock | None, new: Lock) -> list[ChangedPin]:

@@ -26,6 +26,8 @@ class Move(StrEnum):
     DOWNGRADED = "downgraded"
     REBUILT = "rebuilt"
     """Another file of the same version."""
+    MOVED = "moved"
+    """A download has another commit, digest or address. These are neither older nor newer."""
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,34 @@ from pathlib import Path
 from builder.adapters.process import run
 from builder.errors import InputError, Origin, RefusedError
 from builder.model.definition import Definition
-from builder.model.lock import CondaPackage, DebianPackage, Lock, LockedFile, PipPackage
+from builder.model.layout import MAIN
+from builder.model.lock import (
+    BasePackage,
+    CondaPackage,
+    DebianPackage,
+    DownloadedFile,
+    Lock,
+    LockedFile,
+    PartKind,
+    PipPackage,
+)
 from builder.model.lock_diff import changed_pins
 from builder.model.platform import Platform
 from builder.model.refreshing import Kind, LockDiff, Move, PackageChange
 from builder.project import Project
 from builder.project.lock_file import parse_lock
+from builder.stages.diff.alarms import hash_alarm
 from builder.stages.diff.pull_size import pull_between
 from builder.stages.diff.reasons import why_locked
 from builder.stages.diff.versions import is_older
+
+_KINDS = {
+    PipPackage: Kind.PIP,
+    BasePackage: Kind.PIP,
+    CondaPackage: Kind.CONDA,
+    DebianPackage: Kind.DEBIAN,
+    DownloadedFile: Kind.DOWNLOAD,
+}
 
 
 def diff_against(project: Project, definition: Definition, platform: Platform, against: str) -> LockDiff:
@@ -45,12 +64,11 @@ def changes_between(definition: Definition, old: Lock | None, new: Lock) -> list
         part, name, was, now = change
         pin, holder = (now, new) if now else (was, old)
         assert pin and holder  # noqa: PT018
-        move = _move(was, now)
-        alarm = hash_alarm(was, now, same_wheels) if was and now and move is Move.REBUILT else None
-        why = why_locked(definition, holder, part, pin)
-        found.append(
-            PackageChange(name, *change.versions, move, _kind(pin), part.env, str(part), *why, alarm)
-        )
+        kind, why = _kind(pin), why_locked(definition, holder, part, pin)
+        versions = change.labels if was and now and kind is Kind.DOWNLOAD else change.versions
+        env = MAIN if part.kind is PartKind.BASE_PYTHON else part.env
+        alarm = hash_alarm(change, new, same_wheels)
+        found.append(PackageChange(name, *versions, _move(was, now), kind, env, str(part), *why, alarm))
     return found
 
 
@@ -59,28 +77,14 @@ def _wheel_target(lock: Lock) -> object:
 
 
 def _kind(pin: LockedFile) -> Kind:
-    kinds = {PipPackage: Kind.PIP, CondaPackage: Kind.CONDA, DebianPackage: Kind.DEBIAN}
-    return next((kind for cls, kind in kinds.items() if isinstance(pin, cls)), Kind.BASE)
+    return next((kind for cls, kind in _KINDS.items() if isinstance(pin, cls)), Kind.BASE)
 
 
 def _move(was: LockedFile | None, now: LockedFile | None) -> Move:
     if not (was and now):
         return Move.ADDED if now else Move.REMOVED
+    if isinstance(was, DownloadedFile) and isinstance(now, DownloadedFile):
+        return Move.REBUILT if (was.source, was.revision) == (now.source, now.revision) else Move.MOVED
     if was.version == now.version:
         return Move.REBUILT
     return Move.DOWNGRADED if is_older(_kind(now), now.version, was.version) else Move.UPGRADED
-
-
-def hash_alarm(was: LockedFile, now: LockedFile, same_wheels: bool = False) -> str | None:
-    """A warning if one version's file changed unexpectedly.
-
-    Changes are expected from a base image's tag, a git branch, and a conda rebuild under a new name.
-    """
-    hashes = f"{was.sha256[:12]} → {now.sha256[:12]}"
-    if _kind(now) is Kind.BASE or getattr(was, "commit", None) != getattr(now, "commit", None):
-        return None
-    if was.filename == now.filename:
-        return f"{now.filename} has another hash ({hashes})"
-    if _kind(now) is Kind.PIP and same_wheels:
-        return f"{now.filename} takes the place of {was.filename} ({hashes})"
-    return None

@@ -7,7 +7,14 @@ from builder.formats.markdown import code, document, table
 from builder.model.refreshing import LockDiff, Move, PackageChange, Pull
 from builder.model.wording import human_size, listed
 
-_SIGNS = {Move.ADDED: "+", Move.REMOVED: "-", Move.UPGRADED: "↑", Move.DOWNGRADED: "↓", Move.REBUILT: "~"}
+_SIGNS = {
+    Move.ADDED: "+",
+    Move.REMOVED: "-",
+    Move.UPGRADED: "↑",
+    Move.DOWNGRADED: "↓",
+    Move.REBUILT: "~",
+    Move.MOVED: "↔",
+}
 
 
 def diff_text(diff: LockDiff) -> str:
@@ -71,7 +78,7 @@ def change_blocks(changes: Sequence[PackageChange]) -> list[str]:
     alarms = [f"> - {code(change.part)}: {code(change.alarm)}" for change in changes if change.alarm]
     warning = [
         "> [!CAUTION]",
-        "> The same version has other contents. Find out why before you merge.",
+        "> The same version or address has other contents. Find out why before you merge.",
         *alarms,
     ]
     blocks = ["\n".join(warning)] if alarms else []

@@ -126,7 +126,4 @@ def _report(
 
 def _changes(old: Lock, new: Lock) -> Iterator[PinChange]:
     for pin in sorted(changed_pins(old, new), key=lambda pin: (str(pin.part), pin.name)):
-        if pin.old and pin.new and pin.old.version == pin.new.version:
-            yield PinChange(str(pin.part), pin.name, pin.old.filename, pin.new.filename)
-        else:
-            yield PinChange(str(pin.part), pin.name, *pin.versions)
+        yield PinChange(str(pin.part), pin.name, *(pin.labels if pin.old and pin.new else pin.versions))

@@ -48,6 +48,8 @@ def refresh_markdown(report: RefreshReport) -> str:
 
 def _headline(report: RefreshReport) -> str:
     builds = counted(report.builds, "build")
+    if report.outcome.is_failure and report.changed:
+        return f"{count_changes(report.changed)} for same-as; a check fails, so its own packages stay"
     match report.outcome:
         case Outcome.CURRENT:
             return "nothing to upgrade"

@@ -65,9 +65,12 @@ def _fewest(upgrades: Sequence[T], best: frozenset[T], passes: Test[T]) -> froze
 
     order = sorted(upgrades, key=lambda each: each not in best)
     clashes = [frozenset([each]) for each in order[: len(best)] if fail_together(frozenset([each]))]
+    # These fail alone, so every hold has them. A follower's pins can make them too many to combine.
+    certain = frozenset[T]().union(*clashes)
     while True:
-        known = [each for each in order if any(each in clash for clash in clashes)]
-        smaller = (frozenset(chosen) for size in range(len(best)) for chosen in combinations(known, size))
+        known = [each for each in order if each not in certain and any(each in clash for clash in clashes)]
+        sizes = range(len(best) - len(certain))
+        smaller = (certain.union(chosen) for size in sizes for chosen in combinations(known, size))
         guess = next((each for each in smaller if all(each & clash for clash in clashes)), None)
         if guess is None:
             return best

@@ -1,89 +1,91 @@
-"""`refresh` for one image: nothing is written until a lock has passed the whole suite."""
+"""Finds the newest lock of one image that passes the whole suite."""
 
 from collections.abc import Sequence
-from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache, partial
+from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from builder.errors import RefusedError
 from builder.model.checks import CheckResult
 from builder.model.lock import Lock
-from builder.model.lock_diff import changed_pins
 from builder.model.locking import LockOptions
 from builder.model.refreshing import Hold, Kind, Outcome, RefreshOptions, RefreshReport
 from builder.model.target import Target
 from builder.progress import log
 from builder.project import Project
 from builder.project.holds_file import read_holds
-from builder.stages.diff.changes import changes_between, hash_alarm
-from builder.stages.diff.pull_size import pull_between
+from builder.stages.diff.alarms import refuse_replaced_files
+from builder.stages.diff.changes import changes_between
 from builder.stages.lock.holds import Unit, hold_back, holdable, holds_path, moves
 from builder.stages.lock.image_solver import ImageSolver
 from builder.stages.lock.job import LockJob
 from builder.stages.lock.update import write_lock
+from builder.stages.refresh.followers import GroupTrials
 from builder.stages.refresh.search import OutOfTrialsError, smallest_hold
 from builder.stages.refresh.trials import Trials
 
 _LONGEST_ERROR = 600
 
 
+@dataclass(frozen=True)
+class Upgrade:
+    """What the search found. Its report lacks the changes, which a follower's leader may add to."""
+
+    job: LockJob
+    solver: ImageSolver
+    old: Lock
+    holds_before: list[Hold]
+    report: RefreshReport
+    lock: Lock | None = None
+    """The lock that passed. None if there was nothing new, or if none passed."""
+
+    def write(self) -> None:
+        if self.lock:
+            write_lock(self.job, self.solver, self.lock, self.old, self.report.held_back)
+
+
 def refresh_image(project: Project, target: Target, options: RefreshOptions) -> RefreshReport:
-    old, as_of = target.lock, options.as_of or target.definition.spec.as_of
-    upgrade, cutoff = LockOptions(upgrade=True), f"releases after {as_of}"
+    from builder.stages.refresh.together import refresh_images
+
+    return next(each for each in refresh_images(project, [target], options) if each.name == target.name)
+
+
+def upgrade_job(project: Project, target: Target, options: RefreshOptions, scratch: Path) -> LockJob:
+    upgrade, as_of = LockOptions(upgrade=True), options.as_of or target.definition.spec.as_of
     if not as_of:
-        upgrade = replace(upgrade, cutoff=datetime.now(UTC) - options.min_age, already_locked=old.files())
-        days = options.min_age.total_seconds() / 86400
-        cutoff = f"releases less than {days:g} day{'s' * (days != 1)} old"
-    with (
-        project.cache.scratch() as scratch,
-        closing(Trials(project, target, options.max_trials, scratch)) as trials,
-    ):
-        job = LockJob(project, target.definition, target.platform, upgrade, as_of, frozenset(), scratch)
-        before = read_holds(holds_path(job))
-        solver = ImageSolver(job, old)
-        newest = solver.solve()
-        _refuse_replaced_files(old, newest)
-        report = RefreshReport(
-            target.name, target.platform, Outcome.CURRENT, cutoff, sorted(job.undated), before
-        )
-        search = Search(job, old, newest, trials, before)
-        if search.has_nothing_new():
-            return report
-        outcome = search.run()
-        report = replace(
-            report, outcome=outcome, flaky=sorted(trials.flaky), gone=search.gone, builds=trials.builds
-        )
-        if outcome.is_failure:
-            return replace(report, checks=[search.failure] if search.failure else [])
-        lock, holds = search.lock_of(search.held), search.holds()
-        changed = changes_between(target.definition, old, lock)
-        write_lock(job, solver, lock, old, holds)
-        return replace(
-            report,
-            outcome=Outcome.REFRESHED if changed or holds != before else Outcome.CURRENT,
-            held_back=holds,
-            lifted=[hold for hold in before if Unit.of(hold) not in map(Unit.of, holds)],
-            changed=changed,
-            checks=trials.results(lock),
-            pull=pull_between(project, target.definition, old, lock) if changed else None,
-        )
+        cutoff = datetime.now(UTC) - options.min_age
+        upgrade = replace(upgrade, cutoff=cutoff, already_locked=target.lock.files())
+    return LockJob(project, target.definition, target.platform, upgrade, as_of, frozenset(), scratch)
 
 
-def _refuse_replaced_files(old: Lock, new: Lock) -> None:
-    """Refuse a file whose hash changed under the same name, before anything is built from it."""
-    for _, _, was, now in changed_pins(old, new):
-        if was and now and was.sha256 != now.sha256 and (alarm := hash_alarm(was, now)):
-            accept = f"To accept it, run imagebuild lock --upgrade-package {now.name}"
-            raise RefusedError(f"on {now.source}, {alarm}", f"Find out who replaced it. {accept}")
+def find_upgrade(job: LockJob, old: Lock, trials: GroupTrials, options: RefreshOptions) -> Upgrade:
+    days = options.min_age.total_seconds() / 86400
+    young = f"releases less than {days:g} day{'s' * (days != 1)} old"
+    cutoff = f"releases after {job.as_of}" if job.as_of else young
+    before, solver = read_holds(holds_path(job)), ImageSolver(job, old)
+    newest = solver.solve()
+    refuse_replaced_files(old, newest)
+    report = RefreshReport(
+        job.definition.name, job.platform, Outcome.CURRENT, cutoff, sorted(job.undated), before
+    )
+    search, lock = Search(job, old, newest, trials, before), None
+    if not search.has_nothing_new():
+        report = replace(report, outcome=search.run(), gone=search.gone)
+        if report.outcome.is_failure:
+            report = replace(report, checks=[search.failure] if search.failure else [])
+        else:
+            lock, report = search.lock_of(search.held), replace(report, held_back=search.holds())
+    return Upgrade(job, solver, old, before, replace(report, flaky=sorted(trials.flaky)), lock)
 
 
 class Search:
     """Finds which of the upgrades from `old` to `newest` must be held back."""
 
-    def __init__(self, job: LockJob, old: Lock, newest: Lock, trials: Trials, before: Sequence[Hold]) -> None:
+    def __init__(
+        self, job: LockJob, old: Lock, newest: Lock, trials: Trials | GroupTrials, before: Sequence[Hold]
+    ) -> None:
         self._job, self._old, self._newest, self._trials = job, old, newest, trials
         self._moves = moves(old, newest)
         kept = {file.sha256 for file in newest.files()}
