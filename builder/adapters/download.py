@@ -1,6 +1,7 @@
 """Streaming files into the cache. A download resumes where an earlier attempt stopped."""
 
 import hashlib
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
@@ -15,6 +16,7 @@ import urllib3
 from builder.adapters import http
 from builder.adapters.cache import Cache, Store
 from builder.errors import RefusedError
+from builder.model.sources import without_login
 from builder.progress import Progress, track
 
 T = TypeVar("T")
@@ -143,15 +145,7 @@ def _download(
             return 0
         with path.open("a+b") as stream:
             partial = _Partial(stream, file.size, transfers)
-            try:
-                partial.complete(remote)
-                if partial.hash.hexdigest() != path.name and partial.resumed:
-                    # The bytes from the earlier attempt may be corrupt, so start over once.
-                    partial.clear()
-                    partial.complete(remote)
-            finally:
-                if not partial.length:
-                    path.unlink()
+            partial.complete(remote, path.name)
         if partial.hash.hexdigest() != path.name:
             path.unlink(missing_ok=True)
             served = f"a file with SHA-256 {partial.hash.hexdigest()}"
@@ -162,22 +156,69 @@ def _download(
     return partial.received
 
 
-def download_unknown(cache: Cache, url: str, source: str, progress: Progress) -> tuple[str, int] | None:
-    """Download a file whose source gives no hash. Returns its SHA-256 and size, or None if it is gone."""
-    with suppress(_GoneError), http.naming(source), cache.scratch() as folder:
-        with (folder / "file").open("a+b") as file:
-            partial = _Partial(file, _UNKNOWN_SIZE, Transfers(progress))
-            partial.complete(Remote(url))
-        cache.files.adopt(folder / "file", partial.hash.hexdigest())
-        return partial.hash.hexdigest(), partial.length
+def download_unknown(
+    cache: Cache, url: str | Remote, source: str, progress: Progress, expected: str = ""
+) -> tuple[str, int] | None:
+    """Download a file that is not locked yet. Returns its SHA-256 and size, or None if it is gone.
+
+    `expected` is the hash that it should have, if the spec gives one. The caller compares the two.
+    """
+    remote = Remote(url) if isinstance(url, str) else url
+    key = expected or hashlib.sha256(without_login(remote.url).encode()).hexdigest()
+    with suppress(_GoneError), http.naming(source), cache.in_use(), cache.exclusive(f"download-{key}"):
+        path, version = _partial_path(cache, key), None if expected else _Version(cache, key)
+        with path.open("a+b") as stream:
+            partial = _Partial(stream, _UNKNOWN_SIZE, Transfers(progress), version)
+            try:
+                partial.complete(remote, expected)
+            except _UnchangedError as unchanged:
+                return unchanged.sha256, cache.files.path(unchanged.sha256).stat().st_size
+        sha256 = partial.hash.hexdigest()
+        cache.files.adopt(path, sha256)
+        if version:
+            version.remember(version.validator, sha256)
+        return sha256, partial.length
     return None
+
+
+class _UnchangedError(Exception):
+    """The server's file is the one that an earlier download put into the cache."""
+
+    def __init__(self, sha256: str) -> None:
+        self.sha256 = sha256
+
+
+class _Version:
+    """Which version of an address was last read. With no hash to check, two must never be joined."""
+
+    def __init__(self, cache: Cache, key: str) -> None:
+        self._cache, self._key = cache, key
+        record: list[str] = cache.read_record("validators", key) or ["", ""]
+        self.validator, self.sha256 = record
+
+    def remember(self, validator: str, sha256: str = "") -> None:
+        self.validator, self.sha256 = validator, sha256
+        self._cache.write_record("validators", self._key, [validator, sha256])
+
+    def conditions(self, resuming: bool) -> dict[str, str]:
+        if resuming:
+            return {"If-Range": self.validator}
+        is_cached = self.sha256 and self.validator.startswith('"') and self._cache.files.has(self.sha256)
+        return {"If-None-Match": self.validator} if is_cached else {}
+
+
+def _validator(response: requests.Response) -> str:
+    etag = response.headers.get("ETag", "")
+    return etag if etag and not etag.startswith("W/") else response.headers.get("Last-Modified", "")
 
 
 class _Partial:
     """A partly downloaded file and its running hash."""
 
-    def __init__(self, file: BinaryIO, size: int, transfers: Transfers) -> None:
-        self._file, self._size, self._transfers = file, size, transfers
+    def __init__(
+        self, file: BinaryIO, size: int, transfers: Transfers, version: _Version | None = None
+    ) -> None:
+        self._file, self._size, self._transfers, self._version = file, size, transfers, version
         self.hash, self.length, self.received = hashlib.sha256(), 0, 0
         file.seek(0)
         while chunk := file.read(_CHUNK_BYTES):
@@ -189,23 +230,39 @@ class _Partial:
         self._transfers.advance(-self.length)
         self.hash, self.length, self.resumed = hashlib.sha256(), 0, False
 
-    def complete(self, remote: Remote) -> None:
-        http.retrying(remote.url, lambda: self._attempt(remote.get), progress=lambda: self.length)
+    def complete(self, remote: Remote, sha256: str) -> None:
+        try:
+            http.retrying(remote.url, lambda: self._attempt(remote.get), progress=lambda: self.length)
+        except BaseException:
+            if not self.length:
+                Path(self._file.name).unlink()
+            raise
+        if self.resumed and sha256 not in ("", self.hash.hexdigest()):
+            # The bytes from the earlier attempt may be corrupt, so start over once.
+            self.clear()
+            self.complete(remote, "")
 
     def _attempt(self, get: Get) -> None:
         if self.length >= self._size:
             return
+        if (version := self._version) and not version.validator:
+            self.clear()
         resume = {"Range": f"bytes={self.length}-"} if self.length else {}
-        with get({"Accept-Encoding": "identity"} | resume) as response:
+        conditions = version.conditions(bool(resume)) if version else {}
+        with get({"Accept-Encoding": "identity"} | resume | conditions) as response:
+            if version and response.status_code == 304 and "If-None-Match" in conditions:
+                raise _UnchangedError(version.sha256)
             if response.status_code in (404, 410):
                 raise _GoneError
-            if response.status_code == 416:
+            if response.status_code == 416 or (response.status_code == 206 and not self._fits(response)):
                 self.clear()
                 raise http.TryAgainError("it refuses to resume", pause=0)
             http.expect_success(response)
             self.resumed = response.status_code == 206
             if not self.resumed:
                 self.clear()
+                if version:
+                    version.remember(_validator(response))
             # Read raw, as some servers label a .tar.gz gzip-encoded. `read1` loses no data on a disconnect.
             while self.length <= self._size and (chunk := response.raw.read1(_CHUNK_BYTES, False)):
                 self._file.write(chunk)
@@ -214,6 +271,14 @@ class _Partial:
             framed = "Content-Length" in response.headers or response.raw.chunked
         if self.length < self._size < _UNKNOWN_SIZE and not framed:
             raise http.TryAgainError("the connection was cut")
+
+    def _fits(self, part: requests.Response) -> bool:
+        """Whether a part is the whole rest of this file. Some servers ignore If-Range."""
+        if not self._version:
+            return True
+        span = re.fullmatch(r"bytes (\d+)-(\d+)/(\d+)", part.headers.get("Content-Range", ""))
+        is_rest = span is not None and (int(span[1]), int(span[2]) + 1) == (self.length, int(span[3]))
+        return is_rest and _validator(part) in ("", self._version.validator)
 
     def _count(self, chunk: bytes) -> None:
         self.hash.update(chunk)

@@ -6,7 +6,7 @@ import struct
 import tarfile
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
@@ -33,7 +33,7 @@ def check_out(url: str, ref: str, folder: Path, origin: Origin) -> str | None:
     """Check out `ref` and return its commit, or None. Tags are cloned too, as versions often use them."""
     if not shutil.which("git"):
         raise SurroundingsError("a git requirement needs git, which is not installed", "Install it.", origin)
-    env = _environment(url)
+    env = environment(url)
 
     def git(*arguments: str | Path) -> Finished:
         return run(["git", "-C", folder, *arguments], env=env)
@@ -69,7 +69,7 @@ def write_sdist(
         with tarfile.open(fileobj=plain, mode="w", format=tarfile.PAX_FORMAT, encoding="utf-8") as tar:
             metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n".encode()
             tar.addfile(_member(f"{top}/PKG-INFO", len(metadata)), BytesIO(metadata))
-            for file in _files(root):
+            for file in work_tree(root):
                 if file != root / "PKG-INFO":
                     _add(tar, file, f"{top}/{file.relative_to(root).as_posix()}", root, checkout.resolve())
         plain.seek(0)
@@ -89,10 +89,10 @@ def _add(tar: tarfile.TarFile, file: Path, name: str, root: Path, checkout: Path
             tar.addfile(_member(name, target.stat().st_size, bool(target.stat().st_mode & 0o100)), content)
 
 
-def _files(folder: Path) -> Iterator[Path]:
+def work_tree(folder: Path) -> Iterator[Path]:
     for path in sorted(folder.iterdir(), key=lambda path: os.fsencode(path.name)):
         if path.name != ".git":
-            yield from _files(path) if path.is_dir() and not path.is_symlink() else [path]
+            yield from work_tree(path) if path.is_dir() and not path.is_symlink() else [path]
 
 
 def _member(name: str, size: int, executable: bool = False) -> tarfile.TarInfo:
@@ -115,12 +115,12 @@ def _is_http(url: str) -> bool:
     return url.startswith("http")
 
 
-def _environment(url: str) -> dict[str, str]:
+def environment(url: str, settings: Mapping[str, str] | None = None) -> dict[str, str]:
     """Keep the user's environment for ssh keys and helpers, except variables that select a repository."""
     repository_variables = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
     env = {name: value for name, value in os.environ.items() if name not in repository_variables}
     env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_LFS_SKIP_SMUDGE": "1", "GIT_SSL_CAINFO": http.ca_bundle()}
-    config = dict(_REPRODUCIBLE_CONFIG)
+    config = {**_REPRODUCIBLE_CONFIG, **(settings or {})}
     if _is_http(url) and (login := login_for(url)):
         host = urlsplit(without_login(url))
         config[f"credential.{host.scheme}://{host.netloc}.helper"] = _HELPER

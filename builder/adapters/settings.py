@@ -27,6 +27,22 @@ class Settings:
     ubuntu_mirror: str | None = field(default=None, repr=False)
     sources: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The URL of each source, keyed by `source_variable(name)`."""
+    hf_mirror: str | None = field(default=None, repr=False)
+    download_mirrors: str | None = field(default=None, repr=False)
+    """`PREFIX=REPLACEMENT` pairs, with white space between them."""
+
+    def mirrored(self, address: str) -> str:
+        """Where this machine finds an address that a spec names. The longest prefix that fits is replaced."""
+        pairs = [pair.partition("=")[::2] for pair in (self.download_mirrors or "").split()]
+        for number, pair in enumerate(pairs, 1):
+            if not all(pair):
+                remedy = (
+                    "Correct it in IMAGEBUILD_DOWNLOAD_MIRRORS or config.toml, with no space around the =."
+                )
+                raise InputError(f"entry {number} of download-mirrors is not PREFIX=REPLACEMENT", remedy)
+        fitting = [pair for pair in pairs if address.startswith(pair[0])]
+        prefix, replacement = max(fitting, key=lambda pair: len(pair[0]), default=("", ""))
+        return replacement + address.removeprefix(prefix)
 
 
 def source_variable(name: str) -> str:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 from urllib.parse import unquote, urlsplit
@@ -20,6 +21,12 @@ KINDS: tuple[Kind, ...] = ("url", "git", "hf", "image")
 
 HUB_CACHE = "/opt/huggingface/hub"
 """Where a model with no `to` goes, laid out as the Hub's client keeps its cache."""
+
+PACKED_TOP = "content"
+"""The top entry of the tar file that a repository, or a path in an image, is packed into."""
+
+PART_BYTES = 9_000_000_000
+"""The most that is packed into one layer. The rest of a layer's limit is room for what does not compress."""
 
 
 @dataclass(frozen=True)
@@ -55,8 +62,21 @@ class Download:
 
     @property
     def filename(self) -> str:
-        """For `url`, the last part of the address."""
-        return unquote(urlsplit(self.address).path).rstrip("/").rpartition("/")[2]
+        """For `url` and `image`, the last part of the address or path, if that can name a file."""
+        path = self.path or unquote(urlsplit(self.address).path)
+        name = path.rstrip("/").rpartition("/")[2]
+        return name if name.strip(".") and name.isprintable() else "download"
+
+    @property
+    def is_archive(self) -> bool:
+        """Whether its locked file is unpacked. A repository or a path in an image is a tar file."""
+        return self.unpack or self.kind in ("git", "image")
+
+    @property
+    def hub_repository(self) -> tuple[str, str]:
+        """For `hf`, the repository's type and name."""
+        name = self.address.removeprefix("datasets/")
+        return "model" if name == self.address else "dataset", name
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -66,6 +86,36 @@ class Downloaded(Step):
     download: Download
     locked: LockedDownload
     layer_names: tuple[str, ...]
+    to: str
+    """Its normalised path in the image."""
+    is_folder: bool = False
+    """Whether `to` is known to be a folder, which a single file then goes into."""
+    refs: tuple[str, ...] = ()
+    """For a model in the Hub's cache, the revisions that load it."""
+
+    def facts(self) -> Mapping[str, object]:
+        download = self.download
+        is_cached_model = download.to is None
+        return {
+            "the path": [self.to, self.is_folder],
+            "the kind of download": [download.kind, download.unpack, download.strip, download.executable],
+            "the file's name": download.filename if download.kind in ("url", "image") else None,
+            "the model's revision": [self.locked.files[0].revision, self.refs] if is_cached_model else None,
+            "the split into layers": [PART_BYTES, self.layer_names],
+        }
+
+
+def part_numbers(files: Iterable[tuple[str, int]]) -> list[int]:
+    """The layer, from 0, of each file that is given by its path and size. Layers are filled in order."""
+    numbers, number, used = [], 0, 0
+    for path, size in files:
+        # A file in a layer also has up to two headers, and padding.
+        size += 2048 + len(path)
+        if used and used + size > PART_BYTES:
+            number, used = number + 1, 0
+        used += size
+        numbers.append(number)
+    return numbers
 
 
 def downloads_of(definition: Definition, platform: Platform) -> list[Download]:

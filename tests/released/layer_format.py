@@ -34,8 +34,11 @@ SOURCE = Path(__file__).parents[2] / "builder"
 # The scripts that run in the image are left out, because their text is part of each step's key.
 SHAPES_LAYERS = [
     "adapters/archive.py",
+    "adapters/members.py",
     "adapters/packages.py",
+    "adapters/unpack.py",
     "model/layout.py",
+    "stages/plan/download_files.py",
     "stages/plan/entries.py",
     "stages/plan/placement.py",
     "stages/plan/scripts/place_files.py",  # `build` imports this one, so it is in no key.

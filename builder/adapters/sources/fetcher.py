@@ -12,7 +12,16 @@ from builder.adapters.settings import Settings
 from builder.adapters.sources.direct import local_sha256, make_again
 from builder.errors import RefusedError, SurroundingsError
 from builder.model.definition import Definition
-from builder.model.lock import CondaPackage, DebianPackage, Lock, LockedBase, LockedFile, PipPackage
+from builder.model.downloads import downloads_of
+from builder.model.lock import (
+    CondaPackage,
+    DebianPackage,
+    DownloadedFile,
+    Lock,
+    LockedBase,
+    LockedFile,
+    PipPackage,
+)
 from builder.model.platform import Platform
 from builder.model.sources import Direct, direct_requirements, is_direct
 from builder.model.wording import counted, human_size, listed
@@ -22,6 +31,7 @@ from builder.progress import track
 if TYPE_CHECKING:
     from builder.adapters.download import Remote
     from builder.adapters.sources.addresses import Sources
+    from builder.adapters.sources.downloads import DownloadSource
 
 _HASH_REMEDY = "Check the mirror, the proxy and the lock's history before you trust either."
 
@@ -54,6 +64,8 @@ class Fetcher:
         from builder.adapters.download import Download, download_all
 
         self._check_free_disk(missing)
+        of_tables = [file for file in missing if isinstance(file, DownloadedFile)]
+        missing = [file for file in missing if not isinstance(file, DownloadedFile)]
         made = [file for file in missing if _is_made_locally(file)]
         downloads = [
             Download(file.filename, file.source, file.sha256, file.size, partial(self._locate, file))
@@ -66,6 +78,11 @@ class Fetcher:
         if gone := [*(file for file in missing if file.sha256 in hashes), *self.gone(made)]:
             cause = f"{' and '.join(sorted({file.source for file in gone}))} no longer has {_names(gone)}"
             raise RefusedError(cause, "Run imagebuild lock --repair, which replaces only such pins.")
+        for source in dict.fromkeys(file.source for file in of_tables):
+            same = [file for file in of_tables if file.source == source]
+            if not (table := self._table(same[0])):
+                raise RefusedError(f"the spec has no [[download]] for {_names(same)}", "Run imagebuild lock.")
+            received += table.fetch(same)
         return received + sum(file.size for file in made if file.source != "file")
 
     def gone(self, files: Sequence[LockedFile]) -> list[LockedFile]:
@@ -76,6 +93,8 @@ class Fetcher:
         from builder.adapters.http import naming
 
         def exists(file: LockedFile) -> bool:
+            if isinstance(file, DownloadedFile):
+                return bool((table := self._table(file)) and table.has(file))
             if _is_made_locally(file):
                 return bool((direct := self._direct(file)) and make_again(self._cache, file, direct))
             with naming(file.source):
@@ -108,13 +127,23 @@ class Fetcher:
         if self._definition and file.source in base_image.SOURCES and not isinstance(file, PipPackage):
             return base_image.locate(self._settings, self._definition, self._base, file)
         if is_direct(file.source):
-            return Remote(expanded(direct.address, direct.origin)) if (direct := self._direct(file)) else None
+            if not (direct := self._direct(file)):
+                return None
+            return Remote(self._settings.mirrored(expanded(direct.address, direct.origin)))
         if isinstance(file, DebianPackage):
             return Remote(f"{self._sources.debian_archive(file.source)}/{quote(file.file)}")
         page = self._sources.pip_files(file.source, file.name)
         if not (found := next((each for each in page if each.filename == file.filename), None)):
             return None
         return Remote.of_file(found.path) if found.path else Remote(found.url)
+
+    def _table(self, file: DownloadedFile) -> "DownloadSource | None":
+        from builder.adapters.sources.downloads import DownloadSource
+
+        tables = downloads_of(self._definition, self._platform) if self._definition else []
+        if not (table := next((each for each in tables if each.source == file.source), None)):
+            return None
+        return self._once(table, partial(DownloadSource, self._settings, table, self._platform))
 
     def _direct(self, file: LockedFile) -> Direct | None:
         if not self._definition:

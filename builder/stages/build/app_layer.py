@@ -3,7 +3,7 @@
 import hashlib
 import posixpath
 import tarfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,22 +21,31 @@ _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
 
 def app_entries(step: App, cache: Cache, below: Sequence[Layer]) -> Iterator[Entry]:
     """The app layer's entries. Folders that exist below keep their owner and mode."""
-    places = Placement(_files_of(cache, below).get, placement.USERS_FOLDER, placement.PREFIXES)
+    places = Placement(files_of(cache, below).get, placement.USERS_FOLDER, placement.PREFIXES)
     try:
         for copy in placement.copies(step):
             places.add(copy)
     except Misplaced as error:
         raise InputError(str(error), "Copy it to another path, or list it in .dockerignore.") from None
     sources = placement.sources(step)
+
+    def file_entry(path: str, node: Node) -> Entry:
+        file = sources[node.source]
+        return Entry(
+            path, _Unchanged(file, file.source.stat().st_size), node.mode, uid=node.uid, gid=node.gid
+        )
+
+    yield from placed_entries(places, file_entry)
+
+
+def placed_entries(places: Placement, file_entry: Callable[[str, Node], Entry]) -> Iterator[Entry]:
     for path, node in places.placed.items():
         if node.kind == "folder":
             yield folder(path, node.mode, node.uid, node.gid)
         elif node.kind == "link":
             yield symlink(path, node.link, node.uid, node.gid)
         else:
-            file = sources[node.source]
-            content = _Unchanged(file, file.source.stat().st_size)
-            yield Entry(path, content, node.mode, uid=node.uid, gid=node.gid)
+            yield file_entry(path, node)
 
 
 @dataclass(frozen=True)
@@ -55,7 +64,7 @@ class _Unchanged:
             raise InputError("the file changed during the build", "Build again.", Origin(self.file.source))
 
 
-def _files_of(cache: Cache, layers: Sequence[Layer]) -> dict[str, Node]:
+def files_of(cache: Cache, layers: Sequence[Layer]) -> dict[str, Node]:
     """The file system that the layers make. A base image's may delete what is below them."""
     files: dict[str, Node] = {}
     for layer in layers:
@@ -74,6 +83,12 @@ def _files_of(cache: Cache, layers: Sequence[Layer]) -> dict[str, Node]:
             files = {path: node for path, node in files.items() if not path.startswith(starts)}
         files |= added
     return files
+
+
+def remember_listing(cache: Cache, layer: Layer, nodes: Mapping[str, Node]) -> None:
+    """Spare `listing` from reading a large layer whose contents are known."""
+    rows = [(path, "file") if node.kind == "file" else (path, *node[:5]) for path, node in nodes.items()]
+    cache.write_record("listings", layer.diff_id.removeprefix("sha256:"), rows)
 
 
 def listing(cache: Cache, layer: Layer) -> list[tuple[str, *tuple[Any, ...]]]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from builder.adapters.cache import Cache
 from builder.adapters.engine import Engine
 from builder.errors import SurroundingsError
-from builder.model.lock import LockedFile, PipPackage
+from builder.model.lock import DownloadedFile, LockedFile, PipPackage
 from builder.model.wording import human_size
 from builder.progress import log
 
@@ -20,12 +20,11 @@ _WHEEL_IN_CACHE, _OTHER_IN_CACHE, _IN_ENGINE = 1.3, 7, 3.5
 
 def require_space(cache: Cache, engine: Engine | None, files: Sequence[LockedFile]) -> None:
     downloads = sum(file.size for file in files if not cache.files.has(file.sha256))
-    work = sum(f.size * (_WHEEL_IN_CACHE if isinstance(f, PipPackage) else _OTHER_IN_CACHE) for f in files)
-    needs = {cache.folder("scratch"): downloads + work}
+    needs = {cache.folder("scratch"): downloads + sum(map(_in_cache, files))}
     storage = Path(engine.storage_folder()) if engine and files else None
     # The engine's disk can be judged only if it is on this machine. `Path.is_dir` may raise PermissionError.
     if storage and storage.is_absolute() and os.path.isdir(storage):
-        needs[storage] = _IN_ENGINE * sum(file.size for file in files)
+        needs[storage] = sum(map(_in_engine, files))
     by_disk: Counter[int] = Counter()
     for path, size in needs.items():
         by_disk[path.stat().st_dev] += int(size)
@@ -37,3 +36,16 @@ def require_space(cache: Cache, engine: Engine | None, files: Sequence[LockedFil
                 f"this build needs about {human_size(needed)} at {path}, where {human_size(free)} is free",
                 "Free some space, put IMAGEBUILD_CACHE_DIR on a larger disk, or use --no-load and push.",
             )
+
+
+def _in_cache(file: LockedFile) -> float:
+    if isinstance(file, DownloadedFile):
+        # Its layers, and the temporary plain tar of a compressed archive.
+        return file.size + (file.unpacked if file.unpacked > file.size else 0)
+    return file.size * (_WHEEL_IN_CACHE if isinstance(file, PipPackage) else _OTHER_IN_CACHE)
+
+
+def _in_engine(file: LockedFile) -> float:
+    if isinstance(file, DownloadedFile):
+        return file.size + (file.unpacked or file.size)
+    return file.size * _IN_ENGINE

@@ -23,9 +23,12 @@ import deflate
 from builder.adapters.archive import CHUNK, Content, Entry, arranged, decompressed, tar_parts
 from builder.adapters.cache import Store
 from builder.adapters.packages import ZipMember
+from builder.errors import RefusedError
 from builder.model.building import Compression
+from builder.model.layering import MAX_LAYER_BYTES
 from builder.model.oci import Layer
 from builder.model.plan import Step
+from builder.model.wording import human_size
 
 _KEEP_DEFLATED_FROM = 128 * 1024
 _GZIP_HEADER = bytes.fromhex("1f8b 08 00 00000000 00 ff")
@@ -62,6 +65,12 @@ class Sealer:
             for piece in self._in_order(self._pieces(tar_parts(arranged(entries)), plain.update)):
                 if self._stopped.is_set():
                     raise CancelledError
+                if file.tell() + len(piece) > MAX_LAYER_BYTES:
+                    limit = human_size(MAX_LAYER_BYTES)
+                    raise RefusedError(
+                        f"the layer {name} is larger than {limit}, which some registries refuse",
+                        "Split its largest files, or keep them on a volume and out of the image.",
+                    )
                 packed.update(piece)
                 file.write(piece)
                 if advance:

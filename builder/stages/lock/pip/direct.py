@@ -62,7 +62,7 @@ def _pin(job: LockJob, direct: Direct) -> PipPackage:
 
 
 def _download(job: LockJob, direct: Direct) -> tuple[str, int]:
-    url = expanded(direct.address, direct.origin)
+    url = job.project.settings.mirrored(expanded(direct.address, direct.origin))
     with track(f"Download {direct.name}") as progress:
         if found := download_unknown(job.project.cache, url, f"of {direct.name}", progress):
             return found
