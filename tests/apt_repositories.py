@@ -43,11 +43,11 @@ def deb(name, version="1.0", *, files=None, arch="all", compression="gzip", **fi
 
 
 class Key:
-    """A new signing key, kept in a folder of its own below `folder`."""
+    """A new signing key, kept in a folder of its own below `folder`. Every run of gpg gets `options`."""
 
-    def __init__(self, folder):
-        self._home = tempfile.mkdtemp(dir=folder)
-        self.gpg("--quick-generate-key", "Test <test@example.com>", "ed25519", "sign", "never")
+    def __init__(self, folder, *options, expires="never"):
+        self._home, self._options = tempfile.mkdtemp(dir=folder), options
+        self.gpg("--quick-generate-key", "Test <test@example.com>", "ed25519", "sign", expires)
         self.binary, self.armoured = self.gpg("--export"), self.gpg("--armor", "--export")
         listed = self.gpg("--with-colons", "--list-keys").decode().splitlines()
         self.id = next(line.split(":")[4] for line in listed if line.startswith("pub:"))
@@ -55,8 +55,8 @@ class Key:
     def gpg(self, *arguments, stdin=None):
         # gpg starts an agent, which would outlive the test. Its socket needs a short path.
         with tempfile.TemporaryDirectory() as short:
-            (home := Path(short, "home")).symlink_to(self._home)
-            options = "--batch", "--pinentry-mode=loopback", "--passphrase="
+            (home := Path(short, "home")).symlink_to(Path(self._home).absolute())
+            options = "--batch", "--pinentry-mode=loopback", "--passphrase=", *self._options
             try:
                 return output_of("gpg", "--homedir", home, *options, *arguments, stdin=stdin)
             finally:

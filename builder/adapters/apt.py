@@ -1,6 +1,7 @@
 """Runs apt in a private folder on a Debian host, or in a container on any other host."""
 
 import hashlib
+import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -8,14 +9,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
+from pydantic import ValidationError
+
 from builder.adapters import process
 from builder.adapters.archive import Entry, Inline, tar_stream
 from builder.adapters.cache import Cache
 from builder.adapters.credentials import login_for
 from builder.adapters.files import write_file
-from builder.adapters.http import ca_bundle, tool_environment
+from builder.adapters.http import ca_bundle, shown_url, tool_environment
 from builder.adapters.sources import debian
-from builder.errors import SurroundingsError
+from builder.adapters.sources.apt_repository import Suite, Vendor
+from builder.errors import InputError, SurroundingsError
 from builder.model.lock import LockedFile
 from builder.model.platform import Platform
 from builder.model.sources import without_login
@@ -44,7 +48,11 @@ _FOLDERS = ("lists/partial", "archives/partial", "apt.conf.d", "preferences.d", 
 
 # Inherit only the machine's apt settings that are needed to reach its mirror.
 _INHERITED = re.compile(r"^Acquire::(?:https?::Proxy\S*|Check-Valid-Until|Check-Date) .*\n", re.I | re.M)
-_DOWNLOAD = re.compile(r"^'(\S+)' ([^_\s]+)_([^_\s]+)_\S+ (\d+) SHA256:(\w+)$", re.M)
+_DOWNLOAD = re.compile(r"^'(\S+)' ([^_\s]+)_([^_\s]+)_\S+ (\d+) ?(?:SHA256:(\w+))?", re.M)
+# A .deb's control file must not speak for an index, or for dpkg.
+_INDEX_FIELD = re.compile(r"^(?:Filename|Size|MD5sum|SHA\d+|Status):.*\n", re.I | re.M)
+# This is apt's name for the archive of --with-source. A priority above 1000 also allows a downgrade.
+_PREFER_FILE = "Package: {}\nPin: release a=volatile-packages-file\nPin-Priority: 1001\n\n"
 
 
 class UnsolvableError(Exception):
@@ -73,19 +81,57 @@ class System:
     """The archive keyring, if it is not Debian's."""
     status: str = ""
     """dpkg's record of what is installed."""
+    vendors: Sequence[Vendor] = ()
+
+    @property
+    def suites(self) -> list[Suite]:
+        """The distribution's own."""
+        main, security = self.archives.items()
+        parts = [(main, ""), (main, "-updates"), (security, "-security")]
+        return [Suite(*archive, self.release + suffix, self.components.split()) for archive, suffix in parts]
+
+
+@dataclass(frozen=True)
+class DebFile:
+    """A .deb that is in no repository."""
+
+    pin: LockedFile
+    control: str
+
+    @property
+    def stanza(self) -> str:
+        pin, fields = self.pin, _INDEX_FIELD.sub("", f"{self.control}\n")
+        return f"{fields}Filename: {pin.file}\nSize: {pin.size}\nSHA256: {pin.sha256}\n\n"
 
 
 class Apt:
-    def __init__(self, host: _AptHost, archives: Mapping[str, str]) -> None:
-        self._host, self._archives = host, archives
+    def __init__(self, host: _AptHost, system: System) -> None:
+        self._host, self._system = host, system
+        self._suites = [*system.suites, *(vendor.suite for vendor in system.vendors)]
+        self._preferences = ""
 
-    def closure(self, packages: Iterable[str]) -> list[LockedFile]:
-        """Return every file that must be installed for the system to have these packages."""
-        done = self._run("apt-get", "install", "--print-uris", "--no-remove", "--yes", "-q", "--", *packages)
+    def closure(self, packages: Iterable[str], debs: Mapping[str, DebFile]) -> list[LockedFile]:
+        """Return every file that must be installed for the system to have these packages.
+
+        Each of `debs`, which are by name, takes the place of any other package of that name.
+        """
+        options = ["--print-uris", "--no-remove", "--yes", "-q"]
+        if debs:
+            texts = {
+                "Packages": "".join(deb.stanza for deb in debs.values()),
+                "debs.pref": "".join(map(_PREFER_FILE.format, debs)) + self._preferences,
+            }
+            self._host.write({name: text.encode() for name, text in texts.items()})
+            options += [f"--with-source={self._host.folder}/Packages", "--allow-downgrades"]
+            options += ["--option=Dir::Etc::Preferences=debs.pref"]
+        done = self._run("apt-get", "install", *options, "--", *packages)
         if done.code:
             output = f"{done.stdout}\n{done.stderr}".rpartition("unmet dependencies:\n")[2]
             raise UnsolvableError(output.rpartition("tree...\n")[2].rstrip())
-        return [self._locked(*fields) for fields in _DOWNLOAD.findall(done.stdout)]
+        found = _DOWNLOAD.findall(done.stdout)
+        if len(found) != len(re.findall("^'", done.stdout, re.M)):
+            raise SurroundingsError(f"apt's answer cannot be read:\n{done.tail(4)}", "Run it again with -v.")
+        return [debs[each[1]].pin if each[0].startswith("file:") else self._locked(*each) for each in found]
 
     def source_packages(self, versions: Mapping[str, str]) -> dict[str, str]:
         """The source package of each of these versions that the archives still have."""
@@ -100,58 +146,113 @@ class Apt:
         stanzas = [
             f"Package: {name}\nPin: version {version}\nPin-Priority: 990\n" for name, version in versions
         ]
-        self._host.write({"preferences": "\n".join(stanzas).encode()})
+        self._preferences = "\n".join(stanzas)
+        self._host.write({"preferences": self._preferences.encode()})
 
     def update(self) -> None:
-        # Without this option, `update` discards the parsed lists even when they did not change.
-        done = self._run("apt-get", "update", "--quiet=2", "--option=pkgCacheFile::Generate=false")
-        if not done.code:
-            return
+        """Get and verify every list. Each vendor has a run of its own, which knows only that vendor's key."""
+        system = self._system
+        # This run also deletes the vendors' lists, so none is used unless today's key has verified it.
+        if (done := self._update(system.suites, system.keyring)).code:
+            raise self._refusal(done)
+        for vendor in system.vendors:
+            # The machine's own exceptions for dates are meant for its mirror.
+            options = [
+                "APT::Get::List-Cleanup=false",
+                "Acquire::Check-Valid-Until=true",
+                "Acquire::Check-Date=true",
+            ]
+            if (done := self._update([vendor.suite], vendor.keyring, *options)).code:
+                raise vendor.refusal(done)
+        self._host.write({"sources.list": "".join(suite.line() for suite in self._suites).encode()})
+
+    def _update(self, suites: Sequence[Suite], keys: bytes | None, *options: str) -> process.Finished:
+        keyring = f"{self._host.folder}/keyring.gpg" if keys else debian.KEYRING
+        lines = "".join(suite.line(keyring) for suite in suites)
+        self._host.write({"update.list": lines.encode(), "keyring.gpg": keys or b""})
+        # Without the first option, `update` discards the parsed lists even when they did not change.
+        options = ("pkgCacheFile::Generate=false", "Dir::Etc::SourceList=update.list", *options)
+        return self._run("apt-get", "update", "--quiet=2", *(f"--option={each}" for each in options))
+
+    @staticmethod
+    def _refusal(done: process.Finished) -> SurroundingsError:
         remedy = "Check the network, the proxy variables and IMAGEBUILD_DEBIAN_MIRROR."
         if "NO_PUBKEY" in done.stderr or "is not signed" in done.stderr:
             remedy = "Check that the mirror is Debian's, and that debian-archive-keyring is up to date."
         elif "valid yet" in done.stderr or "expired" in done.stderr:
             remedy = "Check this machine's clock, and that the mirror is up to date."
-        raise SurroundingsError(f"apt cannot get the package lists:\n{done.tail(4)}", remedy)
+        return SurroundingsError(f"apt cannot get the package lists:\n{done.tail(4)}", remedy)
 
     def _run(self, *command: str) -> process.Finished:
         return self._host.run(["env", f"APT_CONFIG={self._host.folder}/private.conf", *command])
 
     def _locked(self, url: str, name: str, version: str, size: str, sha256: str) -> LockedFile:
-        root, _, path = unquote(url).rpartition("/pool/")
-        (main, address), (security, _) = self._archives.items()
-        return LockedFile(
-            name=name,
-            version=unquote(version),
-            source=main if root == unquote(without_login(address)) else security,
-            file=f"pool/{path}",
-            size=int(size),
-            sha256=sha256,
-        )
+        version = unquote(version)
+        suite = self._suite_of(unquote(url), name, version)
+        path = posixpath.normpath(unquote(url).removeprefix(_root(suite))).lstrip("/")
+        origin = next((vendor.origin for vendor in self._system.vendors if vendor.suite is suite), None)
+        remedy = "Ask the vendor to correct it, or name the .deb by its address."
+        if len(sha256) != 64:
+            raise InputError(f"{suite.source} gives no SHA-256 for {name} {version}", remedy, origin)
+        try:
+            return LockedFile(
+                name=name,
+                version=version,
+                source=suite.source,
+                file=path,
+                size=int(size),
+                sha256=sha256.lower(),
+            )
+        except ValidationError:
+            cause = f"{suite.source} lists {name} {version} as {path!r}, which a lock cannot hold"
+            raise InputError(cause, remedy, origin) from None
+
+    def _suite_of(self, url: str, name: str, version: str) -> Suite:
+        above = [suite for suite in self._suites if url.startswith(_root(suite))]
+        if not above:
+            cause = f"apt takes {name} from {shown_url(url)}, which is below no source's address"
+            raise SurroundingsError(cause, "Write the source's address as apt spells it.")
+        if self._system.vendors and len({suite.source for suite in above}) > 1:
+            # Repositories may share an address, so ask which list has this version.
+            for row in self._run("apt-cache", "madison", "--", name).stdout.splitlines():
+                _, listed, root, index, *_ = unquote(row.replace("|", " ")).split()
+                for suite in above:
+                    indexes = [f"{suite.name}/{each}" for each in suite.components] or [
+                        suite.name,
+                        "Packages",
+                    ]
+                    if (listed, f"{root}/") == (version, _root(suite)) and index in indexes:
+                        return suite
+        return above[0]
+
+
+def _root(suite: Suite) -> str:
+    return f"{unquote(without_login(suite.url))}/"
 
 
 @contextmanager
 def private_apt(cache: Cache, system: System) -> Iterator[Apt]:
     """Yield an apt with up-to-date package lists, whose signatures it has verified."""
-    archives, release, arch = system.archives, system.release, system.platform.arch
-    main, security = map(without_login, archives.values())
-    suites = [f"{main} {release}", f"{main} {release}-updates", f"{security} {release}-security"]
-    name = f"{release}-{arch}-{hashlib.sha256(repr(suites).encode()).hexdigest()[:12]}"
+    arch, vendors = system.platform.arch, system.vendors
+    for vendor in vendors:
+        vendor.check_layout(arch)
+    suites = [f"{without_login(suite.url)} {suite.name}" for suite in system.suites]
+    name = f"{system.release}-{arch}-{hashlib.sha256(repr(suites).encode()).hexdigest()[:12]}"
+    # apt takes the first login whose address is a prefix, so the longest goes first.
+    urls = [*system.archives.values(), *(vendor.suite.url for vendor in vendors)]
+    urls.sort(key=lambda url: -len(without_login(url)))
     with _on_host(cache, name) if debian.host_is_debian() else _in_container() as host:
         inherited = "".join(_INHERITED.findall(host.run(["apt-config", "dump"]).stdout))
         bundle = Path(ca_bundle())
-        keyring = f"{host.folder}/keyring.gpg" if system.keyring else debian.KEYRING
         texts = {
             "private.conf": _CONFIG.format(folder=host.folder, arch=arch) + inherited,
-            "auth.conf": "".join(map(_login_line, archives.values())),
+            "auth.conf": "".join(map(_login_line, urls)),
             "ca.pem": bundle.read_text(errors="replace") if bundle.is_file() else "",
-            "sources.list": "".join(f"deb [signed-by={keyring}] {s} {system.components}\n" for s in suites),
             "preferences": "",
             "status": system.status,
         }
         host.write({name: text.encode() for name, text in texts.items()})
-        host.write({"keyring.gpg": system.keyring or b""})
-        apt = Apt(host, archives)
+        apt = Apt(host, system)
         apt.update()
         yield apt
 
@@ -171,7 +272,7 @@ def _on_host(cache: Cache, name: str) -> Iterator[_AptHost]:
         try:
             yield _AptHost(str(folder), write, lambda command: process.run(command, env=tool_environment()))
         finally:
-            for may_hold_a_login in ("auth.conf", "private.conf"):
+            for may_hold_a_login in ("auth.conf", "private.conf", "sources.list", "update.list"):
                 (folder / may_hold_a_login).unlink(missing_ok=True)
 
 
@@ -191,4 +292,5 @@ def _in_container() -> Iterator[_AptHost]:
 def _login_line(url: str) -> str:
     if not (login := login_for(url)):
         return ""
-    return f"machine {without_login(url)} login {login.user} password {login.password or ''}\n"
+    password = f" password {login.password}" if login.password else ""
+    return f"machine {without_login(url)} login {login.user}{password}\n"

@@ -108,7 +108,7 @@ def _apt_package(value: str) -> str:
 
 def is_deb(text: str) -> bool:
     """Whether an entry of an `apt` list names a file, and not a package."""
-    return text.partition("?")[0].endswith(".deb")
+    return (re.split("[?#]", text)[0] if "://" in text else text).endswith(".deb")
 
 
 def version_range(text: str) -> SpecifierSet:

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain
 
 from builder.adapters.apt import Apt, System, UnsolvableError, private_apt
 from builder.adapters.sources import base_image
@@ -9,21 +11,20 @@ from builder.adapters.sources.addresses import Sources
 from builder.adapters.sources.debian import DEBIAN, SECURITY
 from builder.errors import ImagebuildError, InputError, RefusedError
 from builder.model.definition import Definition, Located
-from builder.model.lock import DebianPackage, LockedBase, LockedDebian, LockedFile, tools_key
+from builder.model.lock import LockedBase, LockedDebian, tools_key
 from builder.model.platform import Platform
+from builder.model.sources import is_direct
 from builder.progress import log, track
 from builder.project import Project
 from builder.stages.lock.system.base import installed
+from builder.stages.lock.system.groups import AptList, Groups, UnsolvedListError, exact_versions
+from builder.stages.lock.system.vendors import deb_files, vendors_of
 
 # Where there is a choice, name the smallest package: any awk will do, and usrmerge would bring perl.
-_ESSENTIAL = {
-    "bookworm": ("?essential", "mawk", "usr-is-merged"),
-    "trixie": ("?essential", "mawk"),
-}
+_ESSENTIAL = {"bookworm": ("mawk", "usr-is-merged"), "trixie": ("mawk",)}
 _SYSTEM = ("ca-certificates", "curl", "libstdc++6", "netbase", "procps", "rsync", "tzdata", "wget")
 _COMPILERS = ("g++", "gcc", "libc6-dev", "make")
 
-_ONE_VERSION = "A lock has one version of each Debian package. Ask for the same one in every list."
 _UNKNOWN = re.compile(
     r"Unable to locate package (\S+)|Package '(\S+)' has no inst|Version '.*' for '(\S+)' was"
 )
@@ -40,67 +41,36 @@ def solve_debian(
     base: LockedBase | None = None,
 ) -> LockedDebian:
     """Solve with apt. Versions in `keep` stay, unless the archive dropped them or they conflict."""
-    system = _system(project, definition, platform, base)
+    system = replace(
+        _system(project, definition, platform, base), vendors=vendors_of(project, definition, platform)
+    )
     release, present = system.release, installed(system.status)
-    lists = {tools_key(each.text for each in listed): listed for listed in definition.apt_tools}
-    entries = [*requested, *(each for listed in lists.values() for each in listed)]
-    kept = {p.name: p.version for p in keep.packages} if keep and keep.release == release else {}
-    title = f"{(base.distribution if base else DEBIAN).title()} {release} for {platform}"
-    exact = _exact_versions(entries)
+    debs = deb_files(project, definition, platform, keep.packages if keep else ())
+    exact = exact_versions([*requested, *chain(*definition.apt_tools)], debs)
+    own = AptList.of(requested, debs)
+    lists = {
+        tools_key(each.text for each in listed): AptList.of(listed, debs) for listed in definition.apt_tools
+    }
+    pins = keep.packages if keep and keep.release == release else ()
+    kept = {pin.name: pin.version for pin in pins if not is_direct(pin.source)}
+    # A vendor may call its own package essential, which must not bring it into the image.
+    marked = "?and(?essential,?origin(^Debian$))" if system.vendors else "?essential"
 
     def solve(apt: Apt) -> LockedDebian:
-        packages: dict[str, DebianPackage] = {}
+        groups = Groups(apt, present, own)
+        image = [] if base else groups.add("essential", [], [marked, *_ESSENTIAL[release]])
+        image += groups.add("system", image, _SYSTEM)
+        image += groups.add("apt", image, asked=own)
+        groups.add("build", image, _COMPILERS if compilers else ())
+        tools = {key: tuple(groups.add("tool", image, asked=lists[key])) for key in sorted(lists)}
+        return LockedDebian(release=release, packages=groups.packages, tools=tools)
 
-        def add(
-            group: str, below: Sequence[str], names: Sequence[str], asked: Sequence[Located]
-        ) -> list[str]:
-            # Naming a package that the base has would upgrade it.
-            names = [name for name in [*names, *sorted({each.text for each in asked})] if name not in present]
-            try:
-                files = apt.closure([*below, *names]) if names else []
-            except UnsolvableError as error:
-                raise _UnsolvedError(str(error), asked or requested) from None
-            for file in files:
-                pin = DebianPackage.model_validate({**dict(file), "group": group})
-                if packages.setdefault(file.name, pin).sha256 != file.sha256:
-                    raise _two_versions(packages[file.name], file, asked or requested)
-            return sorted({file.name for file in files} - set(below))
-
-        image = add("essential", [], () if base else _ESSENTIAL[release], [])
-        image += add("system", image, _SYSTEM, [])
-        image += add("apt", image, (), requested)
-        add("build", image, _COMPILERS if compilers else (), [])
-        tools = {key: tuple(add("tool", image, (), lists[key])) for key in sorted(lists)}
-        return LockedDebian(
-            release=release, packages=tuple(packages[name] for name in sorted(packages)), tools=tools
-        )
-
+    title = f"{(base.distribution if base else DEBIAN).title()} {release} for {platform}"
     with track(f"Solve {title}"), private_apt(project.cache, system) as apt:
         try:
             return _solve_keeping(apt, solve, exact, kept)
-        except _UnsolvedError as error:
-            raise _explain(str(error), error.asked, title, system.components) from None
-
-
-class _UnsolvedError(UnsolvableError):
-    def __init__(self, output: str, asked: Sequence[Located]) -> None:
-        super().__init__(output)
-        self.asked = asked
-
-
-def _exact_versions(entries: Sequence[Located]) -> dict[str, str]:
-    first: dict[str, Located] = {}
-    for each in (each for each in entries if "=" in each.text):
-        if (other := first.setdefault(each.text.partition("=")[0], each)).text != each.text:
-            cause = f"{each.text} is asked for here, and {other.text} at {other.origin}"
-            raise RefusedError(cause, _ONE_VERSION, each.origin)
-    return {name: each.text.partition("=")[2] for name, each in first.items()}
-
-
-def _two_versions(pin: DebianPackage, other: LockedFile, asked: Sequence[Located]) -> RefusedError:
-    user = "another command or build" if pin.group in ("build", "tool") else "the image"
-    cause = f"this list needs {other.name} {other.version}, and {user} has {pin.version}"
-    return RefusedError(cause, _ONE_VERSION, asked[0].origin if asked else None)
+        except UnsolvedListError as error:
+            raise _explain(str(error), error.entries, title, system) from None
 
 
 def _system(project: Project, definition: Definition, platform: Platform, base: LockedBase | None) -> System:
@@ -139,15 +109,16 @@ def _solve_keeping(
             held = held - conflicting
 
 
-def _explain(output: str, requested: Sequence[Located], archive: str, components: str) -> ImagebuildError:
+def _explain(output: str, requested: Sequence[Located], archive: str, system: System) -> ImagebuildError:
     by_name = {each.text.partition("=")[0]: each for each in requested}
     if (unknown := _UNKNOWN.search(output)) and (culprit := by_name.get(unknown[unknown.lastindex or 0])):
-        remedy = f"Check its name with apt search. Only these components are used: {components}."
+        remedy = f"Check its name with apt search. Only these components are used: {system.components}."
         if providers := re.findall(r"^  (\S+) \d", output, re.MULTILINE):
             remedy = f"It is a virtual package. Name one of: {', '.join(sorted(set(providers)))}."
         elif unknown[3]:
             remedy = "An archive keeps only the newest versions. Leave the version out: the lock pins it."
-        return InputError(f"{archive} has no package {culprit.text}", remedy, culprit.origin)
+        others = "".join(f", nor has {vendor.suite.source}" for vendor in system.vendors)
+        return InputError(f"{archive} has no package {culprit.text}{others}", remedy, culprit.origin)
     named = [each for name, each in by_name.items() if name in output.split()] or requested
     places = "".join(f"\n{each.text} is asked for at {each.origin}" for each in named)
     reasons = "\n".join(
