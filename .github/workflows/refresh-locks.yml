@@ -37,11 +37,16 @@ jobs:
           python3 -m venv "$RUNNER_TEMP/imagebuild"
           "$RUNNER_TEMP/imagebuild/bin/pip" install --quiet "${REQUIREMENT:?set the variable IMAGEBUILD_REQUIREMENT}"
           echo "$RUNNER_TEMP/imagebuild/bin" >> "$GITHUB_PATH"
+      # Images that are joined by same-as make one job, under the name of the image that the others follow.
       - name: List the default images
         id: list
         run: |
-          images=$(imagebuild list --json |
-            jq -c '[.images[] | select(.default) | {name, arch: (.platform | ltrimstr("linux/"))}]')
+          images=$(imagebuild list --json | jq -c '
+            .images | group_by([(.same_as // .name), .platform]) | map(select(any(.default)) | {
+              name: (.[0] | .same_as // .name),
+              arch: (.[0].platform | ltrimstr("linux/")),
+              followers: (map(select(.same_as and .lock != "missing") | .name) | join(" "))
+            })')
           echo "images=$images" >> "$GITHUB_OUTPUT"
 
   # Upgraded packages run here, so this job can write nothing.
@@ -60,6 +65,7 @@ jobs:
     env:
       NAME: ${{ matrix.name }}
       ARCH: ${{ matrix.arch }}
+      FOLLOWERS: ${{ matrix.followers }}
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
@@ -76,7 +82,10 @@ jobs:
           imagebuild refresh "$NAME" --platform "linux/$ARCH" --report "$result/report.md" || status=$?
           [ ! -f "$result/report.md" ] || cat "$result/report.md" >> "$GITHUB_STEP_SUMMARY"
           [ "$status" = 0 ] || exit "$status"
-          cp "lockfiles/$NAME/linux-$ARCH"/* "$result"
+          for name in "$NAME" $FOLLOWERS; do
+            mkdir -p "$RUNNER_TEMP/refreshed/$name/linux-$ARCH"
+            cp "lockfiles/$name/linux-$ARCH"/* "$RUNNER_TEMP/refreshed/$name/linux-$ARCH"
+          done
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
           name: refreshed-${{ matrix.name }}-${{ matrix.arch }}
@@ -106,16 +115,24 @@ jobs:
         env:
           IMAGES: ${{ needs.list.outputs.images }}
         run: |
-          jq -r '.[] | "\(.name)/linux-\(.arch)"' <<< "$IMAGES" | while read -r image; do
-            from="$RUNNER_TEMP/refreshed/$image"
-            [ -f "$from/lock.json" ] || continue
-            for file in "lockfiles/$image"/{lock.json,requirements*.txt}; do
-              cp "$from/${file##*/}" "$file"
+          jq -r '.[] | "\(.arch) \(.name) \(.followers // "")"' <<< "$IMAGES" | while read -r arch names; do
+            folders=()
+            for name in $names; do
+              # A group's locks are taken together, or not at all.
+              [ -f "$RUNNER_TEMP/refreshed/$name/linux-$arch/lock.json" ] || continue 2
+              folders+=("lockfiles/$name/linux-$arch")
             done
-            rm -f "lockfiles/$image/holds.json"
-            [ ! -f "$from/holds.json" ] || cp "$from/holds.json" "lockfiles/$image"
-            git add --all "lockfiles/$image"
-            git diff --cached --quiet -- "lockfiles/$image" || cat "$from/report.md" - <<< ""
+            for folder in "${folders[@]}"; do
+              from="$RUNNER_TEMP/refreshed/${folder#lockfiles/}"
+              for file in "$folder"/{lock.json,requirements*.txt}; do
+                cp "$from/${file##*/}" "$file"
+              done
+              rm -f "$folder/holds.json"
+              [ ! -f "$from/holds.json" ] || cp "$from/holds.json" "$folder"
+            done
+            git add --all "${folders[@]}"
+            report="$RUNNER_TEMP/refreshed/${folders[0]#lockfiles/}/report.md"
+            git diff --cached --quiet -- "${folders[@]}" || cat "$report" - <<< ""
           done > "$RUNNER_TEMP/body.md"
       - name: Open or update the pull request
         env:

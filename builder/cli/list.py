@@ -17,7 +17,16 @@ def list_images(context: typer.Context, as_json: Json = False, verbose: Verbose 
     if as_json:
         print_json(images=images)
     elif images:
-        rows = [[each.name, each.platform, each.lock, "yes" if each.default else "no"] for each in images]
-        print_table([["IMAGE", "PLATFORM", "LOCK", "DEFAULT"], *rows])
+        columns = {
+            "IMAGE": [each.name for each in images],
+            "PLATFORM": [str(each.platform) for each in images],
+            "LOCK": [str(each.lock) for each in images],
+            "DEFAULT": ["yes" if each.default else "no" for each in images],
+        }
+        if any(each.same_as for each in images):
+            columns["SAME-AS"] = [each.same_as or "-" for each in images]
+        if not all(each.hermetic for each in images):
+            columns["HERMETIC"] = ["yes" if each.hermetic else "no" for each in images]
+        print_table([list(columns), *map(list, zip(*columns.values(), strict=True))])
     else:
         print("There are no images yet. Run imagebuild init NAME")

@@ -30,6 +30,7 @@ def refresh(
     """Upgrade a lock, build and verify it, and hold back only what breaks the image.
 
     The lock changes only once it has passed every check. Exits 1 if no such lock was found.
+    Images that are joined by same-as are refreshed together.
 
     \b
     Example:

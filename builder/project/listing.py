@@ -19,11 +19,20 @@ class Listed:
     platform: Platform
     default: bool
     lock: LockState
+    same_as: str | None = None
+    hermetic: bool = True
 
 
 def list_images(project: Project) -> list[Listed]:
     return [
-        Listed(definition.name, platform, definition.spec.default, _state(project, definition, platform))
+        Listed(
+            definition.name,
+            platform,
+            definition.spec.default,
+            _state(project, definition, platform),
+            definition.spec.same_as,
+            definition.spec.is_hermetic,
+        )
         for definition in map(project.definition, project.names())
         for platform in definition.platforms
     ]
