@@ -9,11 +9,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from builder.adapters.files import file_sha256, replacing
+from builder.adapters.sources.direct import local_path
 from builder.adapters.sources.fetcher import Fetcher
 from builder.errors import InputError, Origin, shown
+from builder.model.definition import Located
+from builder.model.sources import Direct, direct_requirements
 from builder.model.target import Target
 from builder.progress import log, track
 from builder.project import Project
+from builder.project.targets import current_target
 from builder.stages.bundle import format
 from builder.stages.bundle.format import BundledImage, BundleReport, Manifest, Member, stays_inside
 from builder.stages.plan.copied_packages import code_files
@@ -23,6 +27,10 @@ from builder.stages.plan.user_files import read_copies
 
 def export_bundle(project: Project, targets: Sequence[Target], file: Path) -> BundleReport:
     _refuse_other_file(file)
+    targets = _with_leaders(project, targets)
+    for name in sorted({target.name for target in targets if not target.definition.spec.is_hermetic}):
+        message = "%s is not hermetic: the bundle lacks whatever its [[run]] with network = true downloads"
+        log.warning(message, name)
     members, left_out = _project_members(project, targets)
     own, store = len(members), project.cache.files
     with project.cache.in_use():
@@ -39,6 +47,17 @@ def export_bundle(project: Project, targets: Sequence[Target], file: Path) -> Bu
     return BundleReport(
         file, file.stat().st_size, file_sha256(file), images, len(members) - own, own, left_out
     )
+
+
+def _with_leaders(project: Project, targets: Sequence[Target]) -> list[Target]:
+    """Add each image that a target is `same-as`. Without it, the target's spec cannot be loaded."""
+    found = {(target.name, target.platform): target for target in targets}
+    for target in targets:
+        if (leader := target.definition.leader) and (leader.definition.name, target.platform) not in found:
+            found[leader.definition.name, target.platform] = current_target(
+                project, leader.definition, target.platform
+            )
+    return list(found.values())
 
 
 def _refuse_other_file(file: Path) -> None:
@@ -101,6 +120,12 @@ def _needed(project: Project, target: Target) -> Iterator[tuple[Path, str]]:
         for package in env.folders:
             is_built = target.lock.builds_local_packages
             paths += source_files(package, target).values() if is_built else code_files(package, target)
+    keys = [
+        Direct.at("", Located(source.key, definition.origin("sources", "apt", index, "key")), target.platform)
+        for index, source in enumerate(spec.sources.apt)
+    ]
+    named = [*direct_requirements(definition, target.platform), *keys]
+    paths += [local_path(each) for each in named if each.kind == "file"]
     for index, relative in enumerate(spec.runtime.ca_certificates):
         paths.append(definition.locate(relative, "runtime", "ca-certificates", index))
     sources = [definition.locate(copy.from_, "copy", index, "from") for index, copy in enumerate(spec.copy_)]

@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from builder.adapters.files import replacing
-from builder.model.definition import Definition
 from builder.model.lock import Lock
 from builder.model.platform import Platform
 from builder.model.refreshing import Hold, Outcome, RefreshOptions, RefreshReport
@@ -14,7 +13,7 @@ from builder.model.target import Target
 from builder.progress import log
 from builder.project import Project
 from builder.project.holds_file import read_holds
-from builder.project.staleness import require_current
+from builder.project.targets import current_target
 from builder.stages.diff.changes import changes_between
 from builder.stages.diff.pull_size import pull_between
 from builder.stages.lock.holds import Unit, holds_path, still_held
@@ -44,14 +43,7 @@ def _group(project: Project, name: str, platform: Platform) -> list[Target]:
             members.append(follower)
         else:
             log.warning("left out %s (%s): it is same-as %s, but has no lock", follower.name, platform, name)
-    return [_target(project, definition, platform) for definition in members]
-
-
-def _target(project: Project, definition: Definition, platform: Platform) -> Target:
-    name = definition.name
-    lock = project.read_lock(name, platform)
-    lock = require_current(definition, platform, lock, project.lock_path(name, platform))
-    return Target(definition, lock, project.build_dir(name, platform))
+    return [current_target(project, definition, platform) for definition in members]
 
 
 def _refresh_group(project: Project, group: Sequence[Target], options: RefreshOptions) -> list[RefreshReport]:
