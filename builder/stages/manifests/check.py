@@ -31,6 +31,7 @@ from builder.stages.manifests.launcher import command_findings
 from builder.stages.manifests.packages import Contents
 from builder.stages.manifests.programs import Programs
 from builder.stages.manifests.proxy import container_findings, env_vars_findings
+from builder.stages.manifests.relatives import group_references, named_by, relatives_of
 from builder.stages.manifests.runtime_env import runtime_env_findings
 from builder.stages.manifests.session import Session
 
@@ -74,9 +75,15 @@ class _Checker:
         self.variables = self.platforms[0].variables
         self.programs = [Programs(target, project) for target in targets]
         self.has_cuda = has_cuda(targets)
-        self.pin = f"Run imagebuild pin FILE --name {self.name} --image REF, with the REF that push prints."
+        self.relatives = relatives_of(targets[0], project)
+        self.elsewhere: dict[str, str] = {}
+        """The current resource's groups that run one of the relatives, with its name."""
 
     def findings(self, resource: Resource) -> Iterator[Finding]:
+        names = [self.name, *self.relatives]
+        owners = {group: named_by(text, names) for group, text in group_references(resource).items()}
+        # A group that the user names is compared with this image, whatever its reference says.
+        self.elsewhere = {g: name for g, name in owners.items() if name in self.relatives and name and not self.groups}
         for image in fields_in_use(resource, self.groups):
             yield from self._image(image)
         for container in resource.containers:
@@ -114,17 +121,20 @@ class _Checker:
         if not entrypoint or not entrypoint.parent or not self._is_selected(HEAD):
             return set()
         # A driver that asks for resources may run in any group, and so in another image.
-        if self.groups and any(entrypoint.parent[f"entrypoint{key}"] for key in _DRIVER_RESOURCES):
+        if (self.groups or self.elsewhere) and any(entrypoint.parent[f"entrypoint{key}"] for key in _DRIVER_RESOURCES):
             return set()
         return self._script(resource, entrypoint, lambda script: script.job_findings(entrypoint.text, env))
 
     def _is_selected(self, group: str | None) -> bool:
-        return not self.groups or group is None or group in self.groups
+        return group not in self.elsewhere and (not self.groups or group is None or group in self.groups)
 
     def _image(self, image: ImageField) -> Iterator[Finding]:
         reference, place = read_image(image)
+        owner = self.elsewhere.get(image.group or "", self.name)
+        group = f" --group {image.group}" if self.elsewhere and image.group else ""
+        pin = f"Run imagebuild pin FILE --name {owner}{group} --image REF, with the REF that push prints."
         if not reference:
-            yield rules.IMAGE_MISSING.at(place.origin, f"{place.name} names no image", self.pin)
+            yield rules.IMAGE_MISSING.at(place.origin, f"{place.name} names no image", pin)
             return
         # Substitute a valid value for each placeholder, so that the rest of the reference can be checked.
         name, at, digest = reference.partition("@")
@@ -139,10 +149,10 @@ class _Checker:
             yield rules.IMAGE_MALFORMED.at(place.origin, message, error.remedy)
             return
         if filled != reference:
-            yield rules.IMAGE_PLACEHOLDER.at(place.origin, f"{reference} is still a placeholder", self.pin)
+            yield rules.IMAGE_PLACEHOLDER.at(place.origin, f"{reference} is still a placeholder", pin)
         elif not digest:
             message = f"{reference} has no digest, so nodes that start later may get another image"
-            yield rules.IMAGE_UNPINNED.at(place.origin, message, self.pin)
+            yield rules.IMAGE_UNPINNED.at(place.origin, message, pin)
 
     def _ray(self, resource: Resource, platform: Contents) -> Iterator[Finding]:
         stated, locked = resource.ray_version, platform.lock.ray.version
@@ -176,8 +186,25 @@ class _Checker:
             return
         amounts = [*resource.gpus, *((each.group, gpu_request(each)) for each in resource.containers)]
         for group, amount in amounts:
-            if self._is_selected(group):
+            if self._is_selected(group) and not self._may_have_cuda(resource, group):
                 yield from gpu_findings(amount, self.platforms[0])
+
+    def _may_have_cuda(self, resource: Resource, group: str) -> bool:
+        """Whether the group runs a relative that has CUDA, or an unknown one of several images that may be one."""
+        if self.groups:
+            return False
+        references = group_references(resource)
+        if name := named_by(references.get(group, ""), [self.name, *self.relatives]):
+            return has_cuda(self.relatives.get(name, []))
+        return len(set(references.values())) > 1 and any(map(has_cuda, self.relatives.values()))
+
+    def _runtime_env(self, env: Value, *, runs_anywhere: bool) -> set[Finding]:
+        """A deployment can be placed in any group, so its finding must hold for each image in the cluster."""
+        found = {finding for platform in self.platforms for finding in runtime_env_findings(env, platform)}
+        for name in set(self.elsewhere.values()) if runs_anywhere else ():
+            theirs = {f.line for each in self.relatives[name] for f in runtime_env_findings(env, Contents(each))}
+            found = {finding for finding in found if finding.line in theirs}
+        return found
 
     def _embedded(self, resource: Resource, string: Value) -> Iterator[Finding]:
         try:
@@ -196,8 +223,7 @@ class _Checker:
         head = container_variables(resource.containers[0]) if resource.containers else {}
         for env in envs:
             yield from env_vars_findings(env["env_vars"], {**self.variables, **head})
-            for platform in self.platforms:
-                yield from runtime_env_findings(env, platform)
+            yield from self._runtime_env(env, runs_anywhere=string in resource.serve_configs)
             if env["py_executable"].text:
                 yield from self._script(
                     resource, env["py_executable"], partial(Script.worker_findings, env=env)
@@ -205,6 +231,6 @@ class _Checker:
         if string in resource.runtime_envs[:1]:
             yield from self._entrypoint(resource, root)
         # With groups of different images, Ray may place a replica in another one.
-        if not self.groups and not self.has_cuda:
+        if not (self.groups or self.has_cuda or any(self._may_have_cuda(resource, g) for g in resource.groups)):
             for actor in (value for value in values if value.key == "ray_actor_options"):
                 yield from gpu_findings(actor["num_gpus"], self.platforms[0])

@@ -16,9 +16,9 @@ from requests.utils import get_environ_proxies, select_proxy
 from builder.adapters.process import run
 from builder.errors import InputError, SurroundingsError
 from builder.model.incompatibilities import known_incompatibilities
-from builder.model.lock import Lock
 from builder.model.manifests import ClientCheck, ClientReport
 from builder.model.platform import Platform
+from builder.model.sources import ray_wheel
 from builder.model.target import Target
 
 # Ray's other extras bring packages that exist only for Linux.
@@ -52,7 +52,7 @@ def compare_client(targets: list[Target], address: str | None) -> ClientReport:
     local = _local()
     pythons = sorted({target.lock.python for target in targets})
     rays = sorted({target.lock.ray.version for target in targets})
-    checks = [_python_check(local, pythons), _ray_check(local, rays), *proxy]
+    checks = [_python_check(local, pythons), _ray_check(local, rays, first), *proxy]
     return ClientReport(first.name, checks, _command(first))
 
 
@@ -89,28 +89,38 @@ def _python_check(local: _Local | None, locked: list[str]) -> ClientCheck:
     return ClientCheck("python", "failed", detail)
 
 
-def _ray_check(local: _Local | None, locked: list[str]) -> ClientCheck:
+def _ray_check(local: _Local | None, locked: list[str], target: Target) -> ClientCheck:
+    advice = ""
+    if ray_wheel(target.definition, target.platform):
+        advice = (
+            "The image's Ray comes from a wheel, and other builds may have the same version. "
+            "Make sure that ray.__commit__ is the same here as in the image. "
+            f"The command below takes the wheel for {target.platform}; elsewhere, use one of that commit."
+        )
     if local and local.ray in locked:
-        return ClientCheck("ray", "passed", f"Ray is {local.ray}, as the image's")
+        return ClientCheck("ray", "passed", f"Ray is {local.ray}, as the image's", advice)
     here = f"Ray is {local.ray}" if local and local.ray else "Ray is not installed"
-    return ClientCheck("ray", "failed", f"{here}, and the image has {' or '.join(locked)}")
+    return ClientCheck("ray", "failed", f"{here}, and the image has {' or '.join(locked)}", advice)
 
 
 def _command(target: Target) -> str:
     folder = f".venv-{target.name}"
     make = ["uv", "venv", "--python", target.lock.python, folder]
-    install = ["uv", "pip", "install", "--python", folder, *_requirements(target.lock)]
+    install = ["uv", "pip", "install", "--python", folder, *_requirements(target)]
     return f"{shlex.join(make)} && {shlex.join(install)}"
 
 
-def _requirements(lock: Lock) -> list[str]:
+def _requirements(target: Target) -> list[str]:
     """The pins that a client needs. The full lock has hashes and packages that work only on Linux."""
+    lock, wheel = target.lock, ray_wheel(target.definition, target.platform)
     extras = sorted({"client", "default", *_PORTABLE_EXTRAS.intersection(lock.ray.extras)})
     ray = lock.ray.version
     fragile = {row.package for row in known_incompatibilities() if row.applies_to(ray, lock.python)}
     versions = lock.main.versions()
     pins = [f"{name}=={versions[name]}" for name in sorted({*_PICKLED, *fragile}) if name in versions]
-    return [f"ray[{','.join(extras)}]=={ray}", *pins]
+    # No index has the version of a nightly, or of a build of one's own.
+    which = f" @ {wheel.address}" if wheel else f"=={ray}"
+    return [f"ray[{','.join(extras)}]{which}", *pins]
 
 
 def _proxy_check(address: str) -> ClientCheck:

@@ -20,7 +20,7 @@ from builder.stages.manifests.packages import Contents
 from builder.stages.manifests.programs import Absence, Programs
 from builder.stages.manifests.runtime_env import runtime_env_findings
 from builder.stages.manifests.session import Session
-from builder.stages.manifests.uv_run import CURE, uv_problem
+from builder.stages.manifests.uv_run import cure, uv_problem
 
 # Programs that start another: their options that take a value, and how many operands precede the command.
 _WRAPPERS = {
@@ -186,7 +186,7 @@ class Script:
                     message += ", unless a variable that check cannot see says otherwise"
                 remedy = (
                     f"Put the packages in {self.image.spec} and start python itself. "
-                    f"To keep uv run, set {CURE} in env under [runtime] there."
+                    f"To keep uv run, set {cure(self.image)} in env under [runtime] there."
                 )
                 yield rules.UV_RUN.at(origin, message, remedy)
                 return

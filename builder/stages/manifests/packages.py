@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion
 
 from builder.errors import Origin, nearest, shown
-from builder.model.layout import MAIN, prefix_of
+from builder.model.layout import MAIN
 from builder.model.manifests import Finding
 from builder.model.ray_extras import Extras
 from builder.model.runtime import environment
@@ -47,12 +47,14 @@ class Contents:
 
     def env_named(self, name: str) -> str | None:
         """The env that conda would activate for a name or a prefix."""
-        prefixes = {prefix_of(env): env for env in self.lock.all_envs}
+        prefixes = {self.lock.prefix(env): env for env in self.lock.all_envs}
         return name if name in self.lock.envs else prefixes.get(name.rstrip("/"))
 
     def unknown_env(self, name: str, origin: Origin) -> Finding:
         remedy = f"Bake it in: add [envs.NAME] to {self.spec}."
-        if self.lock.envs:
+        if self.lock.base_python:
+            remedy = f'Remove it. With python = "base" in {self.spec}, imagebuild makes no conda envs.'
+        elif self.lock.envs:
             suggestion = nearest(name.rstrip("/").rpartition("/")[2], self.lock.envs)
             remedy = f"{suggestion} Or add it to {self.spec}."
         return CONDA_ENV.at(origin, f"the conda env {name!r} is not baked into {self.name}", remedy)

@@ -15,17 +15,20 @@ from packaging.utils import canonicalize_name
 
 from builder.model.dependency import Dependency
 from builder.model.layering import install_order
-from builder.model.layout import CONDA_PREFIX, MAIN_PREFIX, SYSTEM_PATH, prefix_of, site_packages
+from builder.model.layout import CONDA_PREFIX, MAIN_PREFIX, SYSTEM_PATH
 from builder.model.runtime import search_path
 from builder.model.target import Target
 from builder.model.wording import listed
 from builder.project import Project
 from builder.stages.manifests.built_files import BuiltFiles, built_files
+from builder.stages.manifests.downloaded_paths import DownloadedPaths
 from builder.stages.manifests.session import PLACEHOLDER, Session, is_within
 
 _KINDS = ("pip", "apt", "conda")
 _SYSTEM_FOLDERS = SYSTEM_PATH.split(":")
 _CONDA = [f"{CONDA_PREFIX}/{path}" for path in ("condabin/conda", "bin/conda", "bin/python", "bin/activate")]
+# The table's programs of an env come from conda's packages. A base image's Python is sure of only these.
+_BASE_PYTHON = "python python3 ray serve"
 # Packages keep files here, under names that no table lists.
 _PACKAGE_FOLDERS = (CONDA_PREFIX, MAIN_PREFIX, "/usr/lib", "/usr/libexec", "/usr/share", "/lib", "/etc")
 
@@ -50,6 +53,7 @@ class Programs:
     def __init__(self, target: Target, project: Project | None) -> None:
         self._lock, self._definition, self._spec = target.lock, target.definition, target.definition.spec
         self._target, self._project = target, project
+        self._downloads = DownloadedPaths(target)
         self._local = [package for env in target.definition.envs.values() for package in env.folders]
 
     @cached_property
@@ -83,7 +87,7 @@ class Programs:
             "the runtime env's packages" * bool(is_bare and session.packages),
             "a volume" * session.is_mounted(paths),
             "a folder that is known only at run time" * (None in folders),
-            *(() if self._files else self._doubts(name, packages, paths)),
+            *(() if self._files else [*self._downloads.doubts(paths), *self._doubts(name, packages, paths)]),
         ]
         return Absence(next(filter(None, doubts), ""), kind, packages[0] if packages else "")
 
@@ -95,7 +99,7 @@ class Programs:
         if PLACEHOLDER.search(top):
             return Absence("a value that is filled in later")
         is_known = any(name == packages.split()[0] for packages in table()["pip"].values())
-        site = f"{prefix_of(session.env)}/{site_packages(self._lock.python)}"
+        site = f"{self._lock.prefix(session.env)}/{self._lock.site_packages}"
         folders = [session.cwd, *session.folders_in("PYTHONPATH"), *self._spec.runtime.python_path, site]
         paths = [posixpath.join(folder, top) for folder in folders if folder]
         sources = [*paths, *(f"{path}.py" for path in paths)]
@@ -103,6 +107,7 @@ class Programs:
             (not is_known and (session.has_own_code or session.is_mounted(sources)))
             or any({top, f"{top}.py"} & {*each.modules} or name == each.name for each in self._local)
             or any(map(self._files.has_module, paths) if self._files else map(self._is_copied, sources))
+            or (not self._files and any(map(self._downloads.has, sources)))
         ):
             return None
         doubts = [session.may_install, "the runtime env's packages" * bool(session.packages)]
@@ -111,16 +116,18 @@ class Programs:
         if not self._files:
             # A module is often named for a part of its package's name, as yaml is.
             doubts += [each for each in sorted(locked) if name in each and not is_known]
-            doubts += self._doubts(name, [name] * is_known, [f"{prefix_of(session.env)}/bin/"])
+            doubts += self._downloads.doubts(sources)
+            doubts += self._doubts(name, [name] * is_known, [f"{self._lock.prefix(session.env)}/bin/"])
         return Absence(next(filter(None, doubts), ""), "pip", name if is_known else "")
 
     def _path(self, session: Session) -> list[str | None]:
         base = self._lock.base.variables.get("PATH", "") if self._lock.base else ""
-        fixed = f"{prefix_of(session.env)}/bin:{search_path()}:{base}".split(":")
+        own = SYSTEM_PATH if self._lock.base_python else search_path()
+        fixed = f"{self._lock.prefix(session.env)}/bin:{own}:{base}".split(":")
         return [*filter(None, fixed), *session.folders_in("PATH")]
 
     def _env_at(self, folder: str) -> str | None:
-        return next((env for env in self._lock.all_envs if folder == f"{prefix_of(env)}/bin"), None)
+        return next((env for env in self._lock.all_envs if folder == f"{self._lock.prefix(env)}/bin"), None)
 
     def _packages(self, env: str) -> set[str]:
         locked = self._lock.all_envs[env]
@@ -128,18 +135,18 @@ class Programs:
 
     def _packages_at(self, folder: str) -> set[str]:
         """The packages that put their programs into the folder."""
-        if env := self._env_at(folder):
-            return self._packages(env)
-        return {each.name for each in self._lock.debian.group("apt") if folder in _SYSTEM_FOLDERS}
+        # A base image's Python may have its programs in one of the system's folders.
+        own = self._packages(env) if (env := self._env_at(folder)) else set()
+        return own | {each.name for each in self._lock.debian.group("apt") if folder in _SYSTEM_FOLDERS}
 
     def _surely_has(self, path: str, packages: Sequence[str]) -> bool:
         folder, name = posixpath.split(path)
-        always = (
-            table()["system"] if folder in _SYSTEM_FOLDERS else table()["env"] * bool(self._env_at(folder))
-        )
+        in_env = _BASE_PYTHON if self._lock.base_python else table()["env"]
+        always = f"{table()['system'] * (folder in _SYSTEM_FOLDERS)} {in_env * bool(self._env_at(folder))}"
         python = ".".join(self._lock.python.split(".")[:2])
         is_locked = not self._packages_at(folder).isdisjoint(packages)
-        return is_locked or name in always.format(python=python).split() or path in _CONDA
+        is_conda = path in _CONDA and not self._lock.base_python
+        return is_locked or is_conda or name in always.format(python=python).split()
 
     def _seems_to_have(self, name: str, paths: Sequence[str], kind: str) -> bool:
         """Look in the last build, or else go by the names of packages and of copied files."""
@@ -148,6 +155,7 @@ class Programs:
         folders = [posixpath.dirname(path) for path in paths]
         return (
             any(map(self._is_copied, paths))
+            or any(map(self._downloads.can_run, paths))
             or (not kind and any(canonicalize_name(name) in self._packages_at(each) for each in folders))
             or (any(map(self._env_at, folders)) and any(name in each.scripts for each in self._local))
         )
@@ -166,8 +174,9 @@ class Programs:
         """What the lock and the spec leave open. `packages` are those that are known to bring the name."""
         if self._lock.base:
             yield "the base image"
-        # With no network, a command can install a well-known program only from copied files.
-        if any(not packages or self._spec.copy_ or name in run.command for run in self._spec.run):
+        # With no network, a command can install a well-known program only from files that the spec brings.
+        has_files = self._spec.copy_ or self._spec.download
+        if any(run.network or not packages or has_files or name in run.command for run in self._spec.run):
             yield "a [[run]] command"
         folders = {posixpath.dirname(path) for path in paths}
         envs = sorted(filter(None, map(self._env_at, folders)))

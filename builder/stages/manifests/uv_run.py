@@ -1,12 +1,14 @@
 """What `uv run` does in an image. The tests hold these rules to the real uv."""
 
 from builder.formats.command_line import CommandLine
-from builder.model.layout import MAIN_PREFIX
 from builder.stages.manifests.packages import Contents
 from builder.stages.manifests.proxy import Variables
 
-CURE = f'UV_PROJECT_ENVIRONMENT = "{MAIN_PREFIX}" and UV_NO_SYNC = "1"'
 _TRUE = ("1", "true", "t", "yes", "y", "on")
+
+
+def cure(image: Contents) -> str:
+    return f'UV_PROJECT_ENVIRONMENT = "{image.lock.prefix()}" and UV_NO_SYNC = "1"'
 
 
 def uv_problem(line: CommandLine, variables: Variables, image: Contents) -> str:
