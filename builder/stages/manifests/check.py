@@ -83,7 +83,9 @@ class _Checker:
         names = [self.name, *self.relatives]
         owners = {group: named_by(text, names) for group, text in group_references(resource).items()}
         # A group that the user names is compared with this image, whatever its reference says.
-        self.elsewhere = {g: name for g, name in owners.items() if name in self.relatives and name and not self.groups}
+        self.elsewhere = {
+            g: name for g, name in owners.items() if name in self.relatives and name and not self.groups
+        }
         for image in fields_in_use(resource, self.groups):
             yield from self._image(image)
         for container in resource.containers:
@@ -121,7 +123,9 @@ class _Checker:
         if not entrypoint or not entrypoint.parent or not self._is_selected(HEAD):
             return set()
         # A driver that asks for resources may run in any group, and so in another image.
-        if (self.groups or self.elsewhere) and any(entrypoint.parent[f"entrypoint{key}"] for key in _DRIVER_RESOURCES):
+        if (self.groups or self.elsewhere) and any(
+            entrypoint.parent[f"entrypoint{key}"] for key in _DRIVER_RESOURCES
+        ):
             return set()
         return self._script(resource, entrypoint, lambda script: script.job_findings(entrypoint.text, env))
 
@@ -190,7 +194,7 @@ class _Checker:
                 yield from gpu_findings(amount, self.platforms[0])
 
     def _may_have_cuda(self, resource: Resource, group: str) -> bool:
-        """Whether the group runs a relative that has CUDA, or an unknown one of several images that may be one."""
+        """Whether the group runs a relative that has CUDA, or might, as its reference names no image."""
         if self.groups:
             return False
         references = group_references(resource)
@@ -202,8 +206,12 @@ class _Checker:
         """A deployment can be placed in any group, so its finding must hold for each image in the cluster."""
         found = {finding for platform in self.platforms for finding in runtime_env_findings(env, platform)}
         for name in set(self.elsewhere.values()) if runs_anywhere else ():
-            theirs = {f.line for each in self.relatives[name] for f in runtime_env_findings(env, Contents(each))}
-            found = {finding for finding in found if finding.line in theirs}
+            theirs = {
+                (f.line, f.severity)
+                for each in self.relatives[name]
+                for f in runtime_env_findings(env, Contents(each))
+            }
+            found = {finding for finding in found if (finding.line, finding.severity) in theirs}
         return found
 
     def _embedded(self, resource: Resource, string: Value) -> Iterator[Finding]:
@@ -231,6 +239,8 @@ class _Checker:
         if string in resource.runtime_envs[:1]:
             yield from self._entrypoint(resource, root)
         # With groups of different images, Ray may place a replica in another one.
-        if not (self.groups or self.has_cuda or any(self._may_have_cuda(resource, g) for g in resource.groups)):
+        if not (
+            self.groups or self.has_cuda or any(self._may_have_cuda(resource, g) for g in resource.groups)
+        ):
             for actor in (value for value in values if value.key == "ray_actor_options"):
                 yield from gpu_findings(actor["num_gpus"], self.platforms[0])

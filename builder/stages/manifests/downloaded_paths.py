@@ -20,7 +20,9 @@ class DownloadedPaths:
             to = posixpath.normpath(download.to)
             if download.kind == "hf":
                 locked = target.lock.download(download.source)
-                self._files |= {posixpath.join(to, each.file): False for each in (locked.files if locked else ())}
+                self._files |= {
+                    posixpath.join(to, each.file): False for each in (locked.files if locked else ())
+                }
             elif download.unpack or download.kind == "git":
                 self._archives[to] = download.name
             else:

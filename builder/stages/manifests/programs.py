@@ -28,7 +28,7 @@ _KINDS = ("pip", "apt", "conda")
 _SYSTEM_FOLDERS = SYSTEM_PATH.split(":")
 _CONDA = [f"{CONDA_PREFIX}/{path}" for path in ("condabin/conda", "bin/conda", "bin/python", "bin/activate")]
 # The table's programs of an env come from conda's packages. A base image's Python is sure of only these.
-_BASE_PYTHON = "python python3 ray serve"
+_BASE_PYTHON = "python ray serve tune"
 # Packages keep files here, under names that no table lists.
 _PACKAGE_FOLDERS = (CONDA_PREFIX, MAIN_PREFIX, "/usr/lib", "/usr/libexec", "/usr/share", "/lib", "/etc")
 

@@ -16,7 +16,9 @@ def relatives_of(target: Target, project: Project | None) -> dict[str, list[Targ
         return {}
     leader = target.definition.leader.definition if target.definition.leader else target.definition
     found: dict[str, list[Target]] = {}
-    for definition in (each for each in (leader, *project.followers(leader.name)) if each.name != target.name):
+    for definition in (
+        each for each in (leader, *project.followers(leader.name)) if each.name != target.name
+    ):
         for platform in definition.platforms:
             with suppress(InputError):
                 if lock := project.read_lock(definition.name, platform):

@@ -16,7 +16,9 @@ from builder.project import Project
 from builder.stages.build.oci_layout import write_oci_layout
 from builder.stages.init.workflows import NAMES, workflow_text
 from tests.conftest import REPOSITORY
+from tests.made_up_locks import made_up
 from tests.programs import conda_program
+from tests.samples import MINIMAL
 from tests.servers import PASSWORD, USER, htpasswd_auth, output_of, running_registry
 from tests.stages.init.workflows.runner import Runner, git, workflow
 from tests.stages.publish.test_publish import sealed
@@ -110,6 +112,35 @@ def test_the_pull_request_takes_nothing_but_locks_from_the_job_that_ran_the_upgr
         "M",
         "lockfiles/app/linux-amd64/lock.json",
     ]
+
+
+def test_a_group_is_refreshed_once_and_its_locks_are_proposed_together(tmp_path):
+    project = tmp_path / "project"
+    specs = {"head": f"default = false\n{MINIMAL}", "alone": MINIMAL, "unused": f"default = false\n{MINIMAL}"}
+    specs |= {"gpu": 'same-as = "head"\n', "spare": 'same-as = "head"\ndefault = false\n'}
+    for name, spec in specs.items():
+        made_up(project, spec, name)
+        (project / f"lockfiles/{name}/linux-amd64/requirements.txt").touch()
+    runner = Runner(tmp_path, project)
+    runner.run("refresh-locks.yml", "list")
+    assert json.loads(runner.values["needs.list.outputs.images"]) == [
+        {"name": "alone", "arch": "amd64", "followers": ""},
+        {"name": "head", "arch": "amd64", "followers": "gpu spare"},
+    ]
+    # This stands in for a refresh that moves only the followers.
+    (tmp_path / "imagebuild").write_text(
+        '#!/bin/bash\nmkdir -p "${6%/*}"; echo "report of $2" > "$6"\n'
+        "for name in gpu spare; do echo new >> lockfiles/$name/linux-amd64/lock.json; done\n"
+    )
+    (tmp_path / "imagebuild").chmod(0o755)
+    runner.run("refresh-locks.yml", "refresh", "propose")
+    changed = git(runner.remote, "diff", "--name-only", "main", "imagebuild/refresh-locks").split()
+    assert changed == [f"lockfiles/{name}/linux-amd64/lock.json" for name in ("gpu", "spare")]
+    assert runner.body == "report of head\n\n"
+
+    shutil.rmtree(runner.artifacts / "refreshed-head-amd64/spare")
+    runner.run("refresh-locks.yml", "propose")
+    assert runner.pull_requests == ["create"]
 
 
 @pytest.mark.engine
