@@ -2,6 +2,7 @@
 
 from builder.model.building import Compression
 from builder.model.definition import Definition
+from builder.model.downloads import Downloaded, part_numbers
 from builder.model.lock import Lock
 from builder.model.oci import Layer
 from builder.model.plan import BaseImage, Conda, Step
@@ -48,10 +49,22 @@ def _layers(project: Project, definition: Definition, lock: Lock) -> list[tuple[
 
 def _files_in(layer: str, step: Step, lock: Lock) -> dict[str, int]:
     """The sizes of the locked files in a layer, by hash."""
-    files = step.locked_files()
+    if isinstance(step, Downloaded):
+        return _download_part(step, step.layer_names.index(layer))
+    # A command's tools are gone before its layer is made.
+    files = [each for each in step.locked_files() if getattr(each, "group", None) != "tool"]
     if isinstance(step, BaseImage):
         files = [step.image.layers[step.layer_names.index(layer)]]
     if isinstance(step, Conda):
         prefixes = lock.conda_prefixes
         files = [p for at, packages in prefixes.items() for p in packages if step.layers[at][p.name] == layer]
     return {file.sha256: file.size for file in files}
+
+
+def _download_part(step: Downloaded, number: int) -> dict[str, int]:
+    files = step.locked.files
+    if step.download.is_archive:
+        # The lock does not say how an archive is divided.
+        return {files[0].sha256: files[0].size // len(step.layer_names)}
+    parts = part_numbers((file.file, file.size) for file in files)
+    return {file.sha256: file.size for file, part in zip(files, parts, strict=True) if part == number}
