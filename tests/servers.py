@@ -149,7 +149,7 @@ def file_reply(request, content, **faults):
     """The content, or the part of it that a Range header asks for."""
     if not (asked := request.headers.get("Range")):
         return Reply(200, content, **faults)
-    start = int(asked.removeprefix("bytes=").removesuffix("-"))
+    start = int(asked.removeprefix("bytes=").partition("-")[0])
     covers = {"Content-Range": f"bytes {start}-{len(content) - 1}/{len(content)}"}
     return Reply(206, content[start:], covers, **faults)
 

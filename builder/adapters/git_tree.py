@@ -102,7 +102,10 @@ class Clone:
         if not shutil.which("git-lfs"):
             raise SurroundingsError(f"{pointers[0]} needs git-lfs, which is not installed", "Install it.")
         # git-lfs insists on writing its hooks, so give it a folder that no other command looks in.
-        settings = {"lfs.storage": str(self.lfs_store), "core.hooksPath": str(self.folder / ".git/lfs-hooks")}
+        settings = {"core.hooksPath": str(self.folder / ".git/lfs-hooks")}
+        # A repository on this machine would inherit the setting, and look for its own files there.
+        if not self.mirrored(self.address).startswith(("file://", "/")):
+            settings["lfs.storage"] = str(self.lfs_store)
         done = self._git("lfs", "pull", "--include=", "--exclude=", "origin", settings=_LFS | settings)
         if left := next((path for path in pointers if _is_pointer(self.folder / path)), None):
             remedy = (

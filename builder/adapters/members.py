@@ -8,7 +8,7 @@ from builder.errors import InputError, RefusedError
 from builder.model.downloads import Download, part_numbers
 
 # These keep a build's memory under 400 MB.
-MAX_ENTRIES, MAX_NAME_BYTES = 200_000, 20_000_000
+MAX_ENTRIES, MAX_NAME_BYTES = 150_000, 15_000_000
 _MAX_DEPTH, _MAX_PATH_BYTES, _MAX_PART_BYTES = 100, 3800, 255
 
 TOO_LARGE = "Split it into several downloads, or leave out unpack and unpack it where it is used."
