@@ -131,7 +131,11 @@ class Apt:
         found = _DOWNLOAD.findall(done.stdout)
         if len(found) != len(re.findall("^'", done.stdout, re.M)):
             raise SurroundingsError(f"apt's answer cannot be read:\n{done.tail(4)}", "Run it again with -v.")
-        return [debs[each[1]].pin if each[0].startswith("file:") else self._locked(*each) for each in found]
+        offers = self._offers([name for _, name, *_ in found]) if self._system.vendors and found else []
+        return [
+            debs[each[1]].pin if each[0].startswith("file:") else self._locked(offers, *each)
+            for each in found
+        ]
 
     def source_packages(self, versions: Mapping[str, str]) -> dict[str, str]:
         """The source package of each of these versions that the archives still have."""
@@ -186,9 +190,33 @@ class Apt:
     def _run(self, *command: str) -> process.Finished:
         return self._host.run(["env", f"APT_CONFIG={self._host.folder}/private.conf", *command])
 
-    def _locked(self, url: str, name: str, version: str, size: str, sha256: str) -> LockedFile:
+    def _offers(self, names: Sequence[str]) -> list[tuple[str, str, Suite]]:
+        """Each name and version, with a suite that lists it. Suites may share an address."""
+        rows = self._run("apt-cache", "madison", "--", *names).stdout.splitlines()
+        return [
+            (name, version, suite)
+            for name, version, root, index, *_ in (
+                row.replace("|", " ").split() for row in rows if "://" in row
+            )
+            for suite in self._suites
+            if f"{unquote(root)}/" == _root(suite) and index in _indexes(suite)
+        ]
+
+    def _locked(
+        self,
+        offers: Sequence[tuple[str, str, Suite]],
+        url: str,
+        name: str,
+        version: str,
+        size: str,
+        sha256: str,
+    ) -> LockedFile:
         version = unquote(version)
-        suite = self._suite_of(unquote(url), name, version)
+        listing = [suite for *package, suite in offers if package == [name, version]]
+        above = (each for each in [*listing, *self._suites] if unquote(url).startswith(_root(each)))
+        if not (suite := next(above, None)):
+            cause = f"apt takes {name} from {shown_url(url)}, which is below no source's address"
+            raise SurroundingsError(cause, "Write the source's address as apt spells it.")
         path = posixpath.normpath(unquote(url).removeprefix(_root(suite))).lstrip("/")
         origin = next((vendor.origin for vendor in self._system.vendors if vendor.suite is suite), None)
         remedy = "Ask the vendor to correct it, or name the .deb by its address."
@@ -207,23 +235,10 @@ class Apt:
             cause = f"{suite.source} lists {name} {version} as {path!r}, which a lock cannot hold"
             raise InputError(cause, remedy, origin) from None
 
-    def _suite_of(self, url: str, name: str, version: str) -> Suite:
-        above = [suite for suite in self._suites if url.startswith(_root(suite))]
-        if not above:
-            cause = f"apt takes {name} from {shown_url(url)}, which is below no source's address"
-            raise SurroundingsError(cause, "Write the source's address as apt spells it.")
-        if self._system.vendors and len({suite.source for suite in above}) > 1:
-            # Repositories may share an address, so ask which list has this version.
-            for row in self._run("apt-cache", "madison", "--", name).stdout.splitlines():
-                _, listed, root, index, *_ = unquote(row.replace("|", " ")).split()
-                for suite in above:
-                    indexes = [f"{suite.name}/{each}" for each in suite.components] or [
-                        suite.name,
-                        "Packages",
-                    ]
-                    if (listed, f"{root}/") == (version, _root(suite)) and index in indexes:
-                        return suite
-        return above[0]
+
+def _indexes(suite: Suite) -> list[str]:
+    """How apt-cache names the suite's lists. It leaves out the flat suite "/"."""
+    return [f"{suite.name}/{each}" for each in suite.components] or [suite.name, "Packages"]
 
 
 def _root(suite: Suite) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from builder.adapters import http
-from builder.adapters.credentials import unexpanded
+from builder.adapters.credentials import login_for, unexpanded
 from builder.adapters.process import Finished
 from builder.adapters.sources.debian import deb822_fields
 from builder.errors import ImagebuildError, InputError, Origin, RefusedError, SurroundingsError, nearest
@@ -46,6 +46,9 @@ class Vendor:
                 release = self._release()
         except SurroundingsError as error:
             raise SurroundingsError(error.cause, error.remedy, self.origin) from None
+        if (login := login_for(suite.url)) and re.search(r"\s", f"{login.user}{login.password}"):
+            cause = f"the login for {name} from {login.place} holds a space, which apt cannot read"
+            raise InputError(cause, "Use a token or a password without one.", self.origin)
         if not (lists := _PACKAGE_LIST.findall(release)):
             return
         declared = deb822_fields(release)["architectures"]
@@ -89,7 +92,11 @@ class Vendor:
             remedy = "Check this machine's clock, and that the repository or its mirror is kept up to date."
             return RefusedError(f"the Release file of {name} {dated[0]}", remedy, self.origin)
         said = unexpanded(update.tail(4))
-        if re.search(r"signature|not signed|security information", output):
+        # apt also calls a repository unsigned if it could not fetch the signature.
+        if (
+            re.search(r"signature|not signed|security information", output)
+            and "Failed to fetch" not in output
+        ):
             remedy = "Check the key, and ask the vendor whether this release of apt can use the repository."
             return RefusedError(f"apt cannot verify {name}:\n{said}", remedy, self.origin)
         remedy = "Check its url, its login and the proxy variables, or try again later."

@@ -90,7 +90,8 @@ def _obtain(project: Project, direct: Direct, known: str = "") -> Path:
     files, name = project.cache.files, _shown(direct)
     if (known := direct.sha256 or known) and re.fullmatch("[0-9a-f]{64}", known) and files.has(known):
         return files.path(known)
-    url, filename = expanded(direct.address, direct.origin), name.rpartition("/")[2]
+    url = project.settings.mirrored(expanded(direct.address, direct.origin))
+    filename = name.rpartition("/")[2]
     try:
         with track(f"Download {filename}") as progress:
             found = download_unknown(project.cache, url, f"of {filename}", progress)

@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from builder.adapters.credentials import basic_header
 from builder.adapters.engine import connect
 from builder.adapters.sources import base_image, debian
 from builder.adapters.sources.fetcher import Fetcher
@@ -13,7 +14,7 @@ from builder.errors import InputError, RefusedError, SurroundingsError
 from builder.model.lock import LockedBase
 from tests.apt_repositories import ARCH, Key, Repository, deb
 from tests.indexes import Files, sha256
-from tests.servers import PASSWORD, USER
+from tests.servers import PASSWORD, USER, Reply
 
 LONG_AGO = "Mon, 01 Jan 2024 00:00:00 GMT"
 
@@ -118,6 +119,26 @@ def test_the_highest_version_wins_unless_one_is_kept(image, vendor):
         "tool": "acme",
         "libfoo": "acme",
     }
+
+
+def test_keys_and_debs_come_from_a_download_mirror(image, vendor, monkeypatch):
+    vendor.files |= {"/mirror/key": vendor.key.binary, "/mirror/x.deb": deb("x1", depends="tool").content}
+    monkeypatch.setenv("IMAGEBUILD_DOWNLOAD_MIRRORS", f"{vendor.url}/gone={vendor.url}/mirror")
+    using(image, source(vendor, key=f"{vendor.url}/gone/key"), apt=[f"{vendor.url}/gone/x.deb"])
+    assert list(added(image.solve())) == ["libfoo", "tool", "x1"]
+
+
+@pytest.mark.parametrize(("user", "password"), [("ci", '"quoted"%41#é'), ("token", "")])
+def test_any_login_reaches_the_repository_unchanged(either_route, image, vendor, monkeypatch, user, password):
+    answer, expected = vendor.respond, basic_header(user, password)
+    vendor.respond = lambda asked: answer(asked) if asked.headers["Authorization"] == expected else Reply(401)
+    monkeypatch.setenv("IMAGEBUILD_LOGIN_127_0_0_1", f"{user}:{password}")
+    assert "tool" in added(using(image, source(vendor)).solve())
+
+
+def test_a_password_that_apt_cannot_read_is_named(image, vendor, monkeypatch):
+    monkeypatch.setenv("IMAGEBUILD_LOGIN_127_0_0_1", "ci:two words")
+    assert "IMAGEBUILD_LOGIN_127_0_0_1 holds a space" in using(image, source(vendor)).refusal(InputError)
 
 
 def test_a_login_is_used_and_not_left_in_the_cache(either_route, image, vendor, monkeypatch):
