@@ -1,9 +1,9 @@
-"""Runs apt in a private folder on a Debian host, or in a container on any other host."""
+"""Solves Debian packages with a private apt, which installs nothing."""
 
 import hashlib
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,11 +12,10 @@ from urllib.parse import unquote
 from pydantic import ValidationError
 
 from builder.adapters import process
-from builder.adapters.archive import Entry, Inline, tar_stream
+from builder.adapters.apt_host import AptHost, apt_host
 from builder.adapters.cache import Cache
 from builder.adapters.credentials import login_for
-from builder.adapters.files import write_file
-from builder.adapters.http import ca_bundle, shown_url, tool_environment
+from builder.adapters.http import ca_bundle, shown_url
 from builder.adapters.sources import debian
 from builder.adapters.sources.apt_repository import Suite, Vendor
 from builder.errors import InputError, SurroundingsError
@@ -44,7 +43,6 @@ Acquire::https::CaInfo "{folder}/ca.pem";
 // Otherwise apt counts itself as essential.
 pkgCacheGen::ForceEssential ",";
 """
-_FOLDERS = ("lists/partial", "archives/partial", "apt.conf.d", "preferences.d", "sources.list.d")
 
 # Inherit only the machine's apt settings that are needed to reach its mirror.
 _INHERITED = re.compile(r"^Acquire::(?:https?::Proxy\S*|Check-Valid-Until|Check-Date) .*\n", re.I | re.M)
@@ -57,15 +55,6 @@ _PREFER_FILE = "Package: {}\nPin: release a=volatile-packages-file\nPin-Priority
 
 class UnsolvableError(Exception):
     """apt cannot install the packages. The message is apt's own explanation."""
-
-
-@dataclass(frozen=True)
-class _AptHost:
-    """Writes files and runs commands where apt is: on the host or in a container."""
-
-    folder: str
-    write: Callable[[Mapping[str, bytes]], None]
-    run: Callable[[Sequence[str]], process.Finished]
 
 
 @dataclass(frozen=True)
@@ -105,7 +94,7 @@ class DebFile:
 
 
 class Apt:
-    def __init__(self, host: _AptHost, system: System) -> None:
+    def __init__(self, host: AptHost, system: System) -> None:
         self._host, self._system = host, system
         self._suites = [*system.suites, *(vendor.suite for vendor in system.vendors)]
         self._preferences = ""
@@ -256,7 +245,7 @@ def private_apt(cache: Cache, system: System) -> Iterator[Apt]:
     # apt takes the first login whose address is a prefix, so the longest goes first.
     urls = [*system.archives.values(), *(vendor.suite.url for vendor in vendors)]
     urls.sort(key=lambda url: -len(without_login(url)))
-    with _on_host(cache, name) if debian.host_is_debian() else _in_container() as host:
+    with apt_host(cache, name) as host:
         inherited = "".join(_INHERITED.findall(host.run(["apt-config", "dump"]).stdout))
         bundle = Path(ca_bundle())
         texts = {
@@ -270,38 +259,6 @@ def private_apt(cache: Cache, system: System) -> Iterator[Apt]:
         apt = Apt(host, system)
         apt.update()
         yield apt
-
-
-@contextmanager
-def _on_host(cache: Cache, name: str) -> Iterator[_AptHost]:
-    folder = cache.folder(f"apt/{name}")
-
-    def write(files: Mapping[str, bytes]) -> None:
-        for filename, data in files.items():
-            write_file(folder / filename, data)
-
-    with cache.exclusive(f"apt-{name}"):
-        folder.chmod(0o700)
-        for each in _FOLDERS:
-            (folder / each).mkdir(parents=True, exist_ok=True)
-        try:
-            yield _AptHost(str(folder), write, lambda command: process.run(command, env=tool_environment()))
-        finally:
-            for may_hold_a_login in ("auth.conf", "private.conf", "sources.list", "update.list"):
-                (folder / may_hold_a_login).unlink(missing_ok=True)
-
-
-@contextmanager
-def _in_container() -> Iterator[_AptHost]:
-    folder = "/var/tmp/imagebuild"
-    env = {name: value for name, value in tool_environment().items() if name.endswith("_proxy")}
-    with debian.official_container() as container:
-
-        def write(files: Mapping[str, bytes]) -> None:
-            container.upload(folder, tar_stream(Entry(name, Inline(data)) for name, data in files.items()))
-
-        container.run(["mkdir", "-p", *(f"{folder}/{each}" for each in _FOLDERS)])
-        yield _AptHost(folder, write, lambda command: container.run(command, env=env | {"LC_ALL": "C.UTF-8"}))
 
 
 def _login_line(url: str) -> str:
