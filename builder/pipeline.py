@@ -8,13 +8,13 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from builder.model.platform import Platform
 from builder.model.target import Target
 from builder.progress import log
 from builder.project import Project, Selection
-from builder.project.staleness import require_current
+from builder.project.targets import current_target
 
 if TYPE_CHECKING:
     from packaging.requirements import Requirement
@@ -62,6 +62,7 @@ def list_images(project: Project) -> list[Listed]:
 
 def lock(project: Project, selection: Selection, options: LockOptions) -> list[LockReport]:
     """Solve what changed and write the locks."""
+    from builder.stages.lock.order import leaders_first
     from builder.stages.lock.update import lock_image
 
     def read_wheels(target: Target) -> Mapping[tuple[str, str], list[Requirement]]:
@@ -69,8 +70,14 @@ def lock(project: Project, selection: Selection, options: LockOptions) -> list[L
 
         return computed_requirements(project, target)
 
+    def read_base(*arguments: Any) -> Any:
+        from builder.stages.build.base_python import read_base
+
+        return read_base(*arguments)
+
     with nullcontext() if options.check else project.cache.in_use():
-        return [lock_image(project, *chosen, options, read_wheels) for chosen in project.select(selection)]
+        chosen = leaders_first(project, selection, options)
+        return [lock_image(project, *each, read_wheels, read_base) for each in chosen]
 
 
 def render(project: Project, selection: Selection, *, locked: bool = False) -> list[Target]:
@@ -94,8 +101,11 @@ def fetch(project: Project, selection: Selection) -> list[FetchReport]:
 
 def build(project: Project, selection: Selection, options: BuildOptions) -> list[BuildReport]:
     """Build each image for the platforms that the engine can run."""
+    from builder.stages.build.commands import require_hermetic
     from builder.stages.build.image import build_image
 
+    for definition, _ in project.select(selection) if options.hermetic else ():
+        require_hermetic(definition)
     with project.cache.in_use():
         targets = _runnable_targets(project, selection, locked=options.locked or options.offline)
         return [build_image(project, target, options) for target in targets]
@@ -152,11 +162,11 @@ def diff(project: Project, selection: Selection, against: str = "HEAD") -> list[
 
 def refresh(project: Project, selection: Selection, options: RefreshOptions) -> list[RefreshReport]:
     """Upgrade, build and verify each image, and hold back what broke it."""
-    from builder.stages.refresh.upgrade import refresh_image
+    from builder.stages.refresh.together import refresh_images
 
     with project.cache.in_use():
         targets = _runnable_targets(project, selection, locked=True)
-        return [refresh_image(project, target, options) for target in targets]
+        return refresh_images(project, targets, options)
 
 
 def sbom(project: Project, name: str, platforms: Sequence[Platform] = ()) -> str:
@@ -206,14 +216,13 @@ def doctor(project: Project) -> list[Diagnosis]:
 def _target(project: Project, definition: Definition, platform: Platform, *, locked: bool) -> Target:
     """The image with its current lock. A missing lock is made, unless `locked`; a stale one is refused."""
     name = definition.name
-    path = project.lock_path(name, platform)
-    if not path.exists() and not locked:
+    if not project.lock_path(name, platform).exists() and not locked:
         from builder.model.locking import LockOptions
 
         log.info("%s has no lock for %s yet, so it is locked first", name, platform)
         lock(project, Selection([name], platforms=[platform]), LockOptions())
-    found = require_current(definition, platform, project.read_lock(name, platform), path)
-    return Target(definition, found, project.build_dir(name, platform))
+        definition = project.definition(name)  # Its leader may have been locked too.
+    return current_target(project, definition, platform)
 
 
 def _locked_targets(project: Project, name: str, platforms: Sequence[Platform] = ()) -> list[Target]:

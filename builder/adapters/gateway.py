@@ -1,7 +1,8 @@
 """A temporary pip index on loopback that controls which files a resolver sees.
 
 Neither uv nor pip-tools can tie a name pattern to one index, or exempt an index from a cut-off, so the
-gateway does both. It also relays files that need a login, so that the resolver never sees credentials.
+gateway does both. It also serves a folder's files, and relays those that need a login, so that the resolver
+never sees credentials.
 """
 
 import json
@@ -10,6 +11,7 @@ import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from threading import Thread
 from urllib.parse import quote
 
@@ -51,13 +53,15 @@ class _Server(ThreadingHTTPServer):
         self.url = f"http://{HOST}:{self.server_port}/{self.secret}"
         self.pages = pages
         self.relayed: dict[str, str] = {}
+        self.local: dict[str, Path] = {}
         self.failures: list[Exception] = []
 
     def entry(self, file: IndexFile) -> dict[str, object]:
         url = file.url
-        if login_for(url):
+        if file.path or login_for(url):
             key = secrets.token_hex(8)
             self.relayed[key], url = url, f"{self.url}/{key}/{quote(file.filename)}"
+            self.local |= {key: file.path} if file.path else {}
         return {
             "filename": file.filename,
             "url": url,
@@ -77,6 +81,8 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             if not secrets.compare_digest(secret.encode(), self.server.secret.encode()):
                 self.send_error(404)
+            elif kind in self.server.local:
+                self._send(self.server.local[kind])
             elif kind in self.server.relayed:
                 self._relay(self.server.relayed[kind] + ".metadata" * name.endswith(".metadata"))
             elif kind == "simple" and name and (files := self.server.pages(name)) is not None:
@@ -98,6 +104,12 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.dumps(page).encode()
         self._begin(200, {"Content-Type": JSON_PAGE, "Content-Length": str(len(body))})
         self.wfile.write(body)
+
+    def _send(self, path: Path) -> None:
+        with path.open("rb") as file:
+            self._begin(200, {"Content-Length": str(path.stat().st_size)})
+            if self.command == "GET":
+                shutil.copyfileobj(file, self.wfile)
 
     def _relay(self, url: str) -> None:
         headers = {"Accept-Encoding": "identity", "Range": self.headers.get("Range")}

@@ -31,10 +31,13 @@ def build(
     check_reproducible: Annotated[
         bool, typer.Option("--check-reproducible", help="Build twice uncached, and list what differs.")
     ] = False,
+    hermetic: Annotated[
+        bool, typer.Option("--hermetic", help="Refuse an image whose commands use the network.")
+    ] = False,
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Build an image with no network access, and load it as imagebuild/NAME:latest.
+    """Build an image from its lock, and load it as imagebuild/NAME:latest.
 
     Only the steps whose inputs changed are built; -v says why each was rebuilt.
 
@@ -51,6 +54,7 @@ def build(
         oci=oci,
         compression=compression,
         check_reproducible=check_reproducible,
+        hermetic=hermetic,
     )
     with command(context, as_json, verbose) as project:
         from builder import pipeline
@@ -72,6 +76,10 @@ def _describe(report: BuildReport) -> str:
         f"built {report.tag or report.name} ({report.platform}): {layers}",
         f"  digest {report.digest}",
     ]
+    if not report.hermetic:
+        lines.append(
+            "  not hermetic: a [[run]] command has network = true, and what it fetched is not locked"
+        )
     if report.differences == []:
         lines.append("  reproducible: two builds from cold gave this digest")
     for found in report.differences or []:

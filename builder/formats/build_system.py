@@ -14,7 +14,7 @@ from builder.formats.pip_locations import PROJECT_FILES
 from builder.formats.toml_file import Toml
 from builder.model.definition import BuildSystem, Located
 
-_DEFAULT_BACKEND = "setuptools.build_meta:__legacy__"
+DEFAULT_BACKEND = "setuptools.build_meta:__legacy__"
 # What a backend asks for only once it runs, which is too late for an offline build.
 _ASKS_FOR = {
     "mesonpy": ("ninja", "patchelf"),
@@ -32,7 +32,7 @@ _VERSIONING = {
 def read_build_system(folder: Path, toml: Toml) -> BuildSystem:
     """`toml` is the folder's pyproject.toml, which may be empty."""
     system, tool = toml["build-system"], toml["tool"]
-    backend = system["build-backend"].text or _DEFAULT_BACKEND
+    backend = system["build-backend"].text or DEFAULT_BACKEND
     module = re.split("[.:]", backend)[0]
     requires = [item.located for item in system["requires"].items()]
     if system["requires"].value is None:

@@ -234,7 +234,7 @@ class PipReader:
             try:
                 for dependency in folder.dependencies.get(extra, ()):
                     self.check_count(dependency.origin)
-                    self._add(_with_marker(marker, dependency))
+                    self._add(with_marker(marker, dependency))
             finally:
                 self._depth -= 1
 
@@ -253,7 +253,7 @@ def _hashes(line: Line, origin: Origin) -> tuple[str, ...]:
     return digests
 
 
-def _with_marker(marker: str, entry: Located) -> Located:
+def with_marker(marker: str, entry: Located) -> Located:
     """Add a folder's marker to one of its dependencies, so that both apply on the same platforms."""
     text, _, own = (part.strip() for part in entry.text.partition(";"))
     if not marker or own == marker:

@@ -22,6 +22,8 @@ class BuildOptions:
     oci: Path | None = None
     compression: Compression = Compression.GZIP
     check_reproducible: bool = False
+    hermetic: bool = False
+    """Refuse an image that has a command with the network."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,8 @@ class BuildReport:
     layers: list[LayerReport]
     differences: list[Difference] | None = None
     """None unless reproducibility was checked."""
+    hermetic: bool = True
+    """False if a command had the network, so that the lock does not cover all of the image."""
 
 
 @dataclass(frozen=True)

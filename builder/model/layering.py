@@ -13,6 +13,8 @@ from enum import IntEnum, auto
 from builder.model.lock import CondaPackage, Lock, LockedFile
 
 MAX_LAYERS = 60
+ENGINE_LAYERS = 120
+"""About the most that Docker can stack."""
 MAX_LAYER_BYTES = 10_000_000_000
 """The most that GHCR takes."""
 LARGE_BYTES = 1_500_000
@@ -71,7 +73,10 @@ def assign_layers(lock: Lock, other_layers: int) -> Layering:
     shared = len((PYTHON, CONDA, CONDA_GENERATED)) + _SMALL_PIP_LAYERS + _SMALL_CONDA_LAYERS * has_conda + 1
     room = MAX_LAYERS - other_layers - shared - _OVERFLOW_LAYERS * (1 + has_conda)
     large = [key for key in sizes if sizes[key] >= LARGE_BYTES]
-    alone = set(sorted(large, key=lambda key: (key[1] != "ray", -sizes[key], key))[: max(room, 1)])
+    # A wheel may take an hour to build, so no neighbour's change may call for it again.
+    built = {("pip", package.name) for env in envs for package in env.pip if package.build}
+    by_size = sorted(set(large) - built, key=lambda key: (key[1] != "ray", -sizes[key], key))
+    alone = built.union(by_size[: max(room - len(built), 1)])
 
     layering = Layering(dict.fromkeys(core, PYTHON), {})
     for (kind, name), size in sizes.items():

@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from builder.model.layout import CONDA_PREFIX, MAIN, prefix_of, site_packages
-from builder.model.platform import Platform
+from builder.model.platform import GLIBC, Platform
 from builder.model.spec_values import EnvName
 
 FORMAT = 1
@@ -76,6 +76,9 @@ class CondaPackage(LockedFile):
 class LockedBuild(Record):
     """What a table of `[sdists]` adds to a package's build."""
 
+    backend: Annotated[str, Field(pattern=r"^[\w.:]*$")] = ""
+    backend_path: tuple[str, ...] = ()
+    """An sdist's backend. A local package's is read from its folder."""
     conda: tuple[CondaPackage, ...] = ()
     sees: tuple[Word, ...] = ()
     """The names of the env's own pip packages that are installed while it builds."""
@@ -128,9 +131,9 @@ class LockedEnv(Record):
     pip: tuple[PipPackage, ...]
     local: tuple[LockedFolder, ...] = ()
     overruled: Overruled = Overruled()
-    from_base: dict[Word, Word] = {}
+    from_base: dict[Word, str] = {}
     """The versions of the base image's Python distributions that stay."""
-    removed: dict[Word, Word] = {}
+    removed: dict[Word, str] = {}
     """The versions of those that are replaced or excluded."""
 
     def versions(self) -> dict[str, str]:
@@ -141,6 +144,13 @@ class LockedEnv(Record):
     def files(self) -> list[LockedFile]:
         tools = [tool for each in self.sources() for tool in each.build_requires]
         return [*self.conda, *self.pip, *tools, *self.conda_tools()]
+
+    def needed_by(self, name: str) -> set[str]:
+        """The names of the pip packages that a package needs, directly or indirectly, and its own."""
+        needs, reached = {pin.name: pin.needs for pin in self.pip}, {name}
+        while more := {need for each in reached for need in needs.get(each, ())} - reached:
+            reached |= more
+        return reached & needs.keys()
 
     def conda_tools(self) -> list[CondaPackage]:
         return [tool for each in self.sources() if each.build for tool in each.build.conda]
@@ -244,7 +254,10 @@ class BasePackage(LockedFile):
     @classmethod
     def of(cls, name: str, version: str) -> "BasePackage":
         sha256 = hashlib.sha256(f"{name}=={version}".encode()).hexdigest()
-        return cls(name=name, version=version, source="base", file=name, size=0, sha256=sha256)
+        # Some of Debian's distributions have versions that no index would take.
+        return cls.model_construct(
+            name=name, version=version, source="base", file=name, size=0, sha256=sha256
+        )
 
 
 class PartKind(StrEnum):
@@ -299,6 +312,10 @@ class Lock(Record):
     @property
     def base_python(self) -> BasePython | None:
         return self.base.python if self.base else None
+
+    @property
+    def glibc(self) -> str | None:
+        return self.base.glibc if self.base else GLIBC.get(self.debian.release)
 
     def prefix(self, env: str = MAIN) -> str:
         return self.base_python.prefix if self.base_python else prefix_of(env)

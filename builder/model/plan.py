@@ -7,7 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from builder.errors import Origin
 from builder.model.definition import LocalPackage
+from builder.model.layout import MAIN_PREFIX, site_packages
 from builder.model.lock import LockedBase, LockedFile
 from builder.model.oci import canonical_json
 from builder.model.platform import Platform
@@ -47,20 +49,33 @@ class Step:
     command: tuple[str, ...] = ()
     below: tuple["Step", ...] = ()
     """The steps whose results it is built from."""
+    folders: Mapping[str, tuple[int, int, int]] = field(default_factory=dict)
+    """The mode, uid and gid of the base image's folders that its layer would otherwise give to root."""
 
     def facts(self) -> Mapping[str, object]:
         """The other inputs that affect the result, by name."""
         return {}
 
+    @property
+    def ground(self) -> tuple["Step", ...]:
+        """The steps whose layers it runs on."""
+        return tuple(step for step in self.below if not isinstance(step, Sdist))
+
+    @property
+    def depends_on(self) -> tuple["Step", ...]:
+        """The steps whose keys are part of its own."""
+        return self.below
+
     @cached_property
     def inputs(self) -> dict[str, str]:
         """The hash of each input by name, so that a rebuild can say which one changed."""
         facts = {"imagebuild's layer format": SEAL_VERSION, "the command": self.command, **self.facts()}
+        facts |= {"the base image's folders": self.folders} if self.folders else {}
         return (
             {name: _sha256(canonical_json(value)) for name, value in facts.items()}
             | {name: _sha256(value) for name, value in self.files.items()}
             # These names are hashed into every digest, so their wording cannot change.
-            | {f"the stage {step.name}": step.key for step in self.below}
+            | {f"the stage {step.name}": step.key for step in self.depends_on}
         )
 
     @cached_property
@@ -93,11 +108,31 @@ class Script(Step):
     """Runs a command. Its changes to the file system become the layer."""
 
     workdir: str = "/"
-    written_at: str | None = None
-    """For a user's own command, its file and line."""
 
     def facts(self) -> Mapping[str, object]:
         return {"the working directory": self.workdir}
+
+
+@dataclass(frozen=True)
+class UserCommand:
+    words: tuple[str, ...]
+    written_at: str
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Commands(Script):
+    """Runs `[[run]]` commands in turn, of which `command` is the first. Its `files` are their tools."""
+
+    commands: tuple[UserCommand, ...]
+    network: bool = False
+
+    @property
+    def written_at(self) -> str:
+        return " or ".join(each.written_at for each in self.commands)
+
+    def facts(self) -> Mapping[str, object]:
+        more = {"the later commands": [each.words for each in self.commands[1:]], "the network": self.network}
+        return {**super().facts(), **{name: value for name, value in more.items() if value}}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -113,7 +148,20 @@ class Conda(Step):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Sdist(Step):
-    """Builds a wheel from an sdist. It produces no layer."""
+    """Builds a wheel from an sdist. It produces no layer. It sees the wheels of the sdists below it."""
+
+    filename: str = ""
+    written_at: Origin | None = None
+    """Its table of `[sdists]`, if it has one."""
+    own_env: tuple[str, ...] | None = None
+    """The hashes of its env's conda packages, which then count in place of the step for every prefix."""
+
+    def facts(self) -> Mapping[str, object]:
+        return {} if self.own_env is None else {"the env's conda packages": self.own_env}
+
+    @property
+    def depends_on(self) -> tuple[Step, ...]:
+        return tuple(step for step in self.below if self.own_env is None or not isinstance(step, Conda))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -127,11 +175,11 @@ class LocalWheel(Sdist):
     """The wheel's hash, once it is built."""
 
     def facts(self) -> Mapping[str, object]:
-        return {"the wheel": self.sha256}
+        return {**super().facts(), "the wheel": self.sha256}
 
     def built(self, sha256: str) -> "LocalWheel":
         """The step with the wheel as its only input."""
-        return replace(self, files={}, command=(), below=(), sha256=sha256)
+        return replace(self, files={}, command=(), below=(), own_env=None, sha256=sha256)
 
 
 @dataclass(frozen=True)
@@ -146,9 +194,14 @@ class Wheels(Step):
 
     wheels: tuple[Wheel, ...]
     python: LockedFile
+    site_packages: str
 
     def facts(self) -> Mapping[str, object]:
-        return {"Python": self.python.sha256} | {
+        is_usual = self.site_packages == site_packages(self.python.version)
+        return {
+            "Python": self.python.sha256,
+            **({} if is_usual else {"site-packages": self.site_packages}),
+        } | {
             f"the envs of {w.source.name if isinstance(w.source, Sdist) else w.source.file}": w.prefixes
             for w in self.wheels
         }
@@ -177,6 +230,8 @@ class CopiedFolder:
     own_name: str | None = None
     """For a single file: the name that it keeps if its path turns out to be a folder."""
     written_at: str = ""
+    mode: int | None = None
+    is_folder: bool = False
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -187,7 +242,8 @@ class App(Step):
 
     def facts(self) -> Mapping[str, object]:
         places = [[copy.folder, copy.own_name] if copy.own_name else copy.folder for copy in self.copies]
-        return {"the folders": places} | {
+        modes = [None if copy.mode is None else (copy.mode, copy.is_folder) for copy in self.copies]
+        return {"the folders": places, **({"the modes": modes} if set(modes) != {None} else {})} | {
             f"{copy.folder.rstrip('/')}/{file.path}": (file.sha256, file.executable, file.link)
             for copy in self.copies
             for file in copy.files
@@ -201,6 +257,8 @@ class Plan:
     """The step that produces each layer, by layer name, lowest layer first."""
     config: Mapping[str, Any]
     """The OCI configuration's `config` object."""
+    prefix: str = MAIN_PREFIX
+    """The main env's prefix."""
 
     @cached_property
     def steps(self) -> list[Step]:

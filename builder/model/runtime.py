@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from packaging.version import Version
 
-from builder.model.layout import CA_BUNDLE, CONDA_PREFIX, HOME, MAIN_PREFIX, SYSTEM_PATH, site_packages
+from builder.model.layout import CA_BUNDLE, CONDA_PREFIX, HOME, MAIN_PREFIX, SYSTEM_PATH
 from builder.model.spec import Runtime
 from builder.model.spec_values import VARIABLE_NAME
 
@@ -18,7 +18,7 @@ NO_PROXY = (
 )
 
 # These clients ship their own CA bundles, so each must be pointed at the system's.
-_CA_VARIABLES = (
+CA_VARIABLES = (
     "SSL_CERT_FILE",  # Python, httpx and uv
     "REQUESTS_CA_BUNDLE",
     "PIP_CERT",
@@ -76,7 +76,7 @@ def environment(
     if hosts := " ".join(runtime.pip_trusted_hosts):
         variables |= dict.fromkeys(("PIP_TRUSTED_HOST", "UV_INSECURE_HOST"), hosts)
     if runtime.ca_certificates:
-        variables |= dict.fromkeys(_CA_VARIABLES, CA_BUNDLE)
+        variables |= dict.fromkeys(CA_VARIABLES, CA_BUNDLE)
     if runtime.proxy:
         variables |= dict.fromkeys(("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"), runtime.proxy)
     if _expects_proxy(runtime):
@@ -114,12 +114,12 @@ def _reference(name: str) -> str:
     return rf"(?:\${name}(?![A-Za-z0-9_])|\$\{{{name}\}})"
 
 
-def settings_files(runtime: Runtime, python: str) -> dict[str, str]:
-    """Text files for an image with that version of Python, by absolute path."""
+def settings_files(runtime: Runtime, site_packages: str) -> dict[str, str]:
+    """Text files by absolute path. `site_packages` is the main env's."""
     if not _expects_proxy(runtime):
         return {}
     module = "imagebuild_no_proxy"
-    stem = f"{MAIN_PREFIX}/{site_packages(python)}/{module}"
+    stem = f"{site_packages}/{module}"
     return {f"{stem}.py": _NODE_ADDRESS_HOOK, f"{stem}.pth": f"import {module}\n"}
 
 

@@ -141,6 +141,7 @@ def direct_requirements(definition: Definition, platform: Platform) -> list[Dire
     lines = (line for env in definition.envs.values() for line in [*env.pip, *env.overrides])
     found = [Direct.of(line.text, line.origin) for line in lines]
     found += [ray_wheel(definition, platform), *direct_debs(definition, platform).values()]
+    found += direct_requirements(definition.leader.definition, platform) if definition.leader else []
     return list(filter(None, found))
 
 

@@ -10,7 +10,6 @@ from builder.errors import shown
 from builder.model import clashes
 from builder.model.clashes import Clash, find_clashes
 from builder.model.ignoring import parse_ignores
-from builder.model.layout import prefix_of, site_packages
 from builder.model.plan import Conda, LocalWheel, Plan, Sdist, Wheel, Wheels
 from builder.model.target import Target
 from builder.progress import log
@@ -62,7 +61,7 @@ def _contents(
     cache: Cache, target: Target, plan: Plan, env: str
 ) -> Iterator[WheelContents | CondaContents | None]:
     """Each package of the env; None for one whose layer was pulled, so that its file was never fetched."""
-    prefix, site = prefix_of(env), site_packages(target.lock.python)
+    prefix, site = target.lock.prefix(env), target.lock.site_packages
     for locked in target.lock.all_envs[env].conda:
         file = cache.files.path(locked.sha256)
         yield CondaContents(file, locked, prefix, site) if cache.files.has(locked.sha256) else None

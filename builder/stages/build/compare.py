@@ -7,7 +7,7 @@ from typing import cast
 from builder.adapters.cache import Store
 from builder.model.building import Difference
 from builder.model.oci import Image, Layer
-from builder.model.plan import Plan, Script
+from builder.model.plan import Commands, Plan
 from builder.stages.build.seal import opened
 
 
@@ -17,7 +17,7 @@ def differences(blobs: Store, plan: Plan, first: Image, second: Image) -> list[D
         if one.diff_id == other.diff_id:
             continue
         step = plan.layers[one.name]
-        written_at = step.written_at if isinstance(step, Script) else None
+        written_at = step.written_at if isinstance(step, Commands) else None
         before, after = _files(blobs, one), _files(blobs, other)
         for path in sorted(before.keys() | after.keys()):
             if path not in before or path not in after:

@@ -1,4 +1,4 @@
-"""A container with no network, in which one step runs."""
+"""A container in which one step runs."""
 
 import os
 import secrets

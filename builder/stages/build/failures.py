@@ -1,20 +1,33 @@
 """The error for a step whose command failed."""
 
+import re
+
 from builder.adapters.process import Finished
 from builder.errors import ImagebuildError, RefusedError, SurroundingsError
-from builder.model.plan import LocalWheel, Script, Sdist, Step
-from builder.stages.plan.scripts.build_local import UNLOCKED
+from builder.model.plan import Commands, LocalWheel, Sdist, Step, UserCommand
+from builder.stages.plan.scripts.build_source import UNLOCKED
+
+_MISSING_MODULE = re.compile(r"No module named '(\w+)")
+
+
+def command_failure(step: Commands, command: UserCommand, done: Finished) -> ImagebuildError:
+    remedy = "Correct the command. It runs under bash -euo pipefail"
+    remedy += (
+        "."
+        if step.network
+        else ", with no network: take what it needs with [[download]], or set network = true."
+    )
+    return _full_disk(step, done) or RefusedError(
+        f"{command.written_at}: this [[run]] command {_output(done)}", remedy
+    )
 
 
 def failure(step: Step, done: Finished) -> ImagebuildError:
-    output = f"exited with {done.code}" + (f":\n{done.tail(20)}" if done.tail() else "")
-    if "No space left on device" in done.stdout:
-        return SurroundingsError(f"the engine's disk is full: {step.name} {output}", "Free some disk space.")
-    if isinstance(step, Script) and step.written_at:
-        remedy = "Correct the command. It runs as root, under bash -euo pipefail, with no network."
-        return RefusedError(f"{step.written_at}: this [[run]] command {output}", remedy)
+    output = _output(done)
+    if error := _full_disk(step, done):
+        return error
     if isinstance(step, LocalWheel):
-        remedy = (
+        remedy = _for_missing_module(step, step.package.name, done) or (
             "The build has no network, no .git, and only the package's folder without what .dockerignore "
             "lists; link to any other file that it reads. List its tools in [build-system] requires and "
             "its headers in `apt`, then run imagebuild lock."
@@ -24,6 +37,31 @@ def failure(step: Step, done: Finished) -> ImagebuildError:
             remedy = "Add it to requires under [build-system] in pyproject.toml, then run imagebuild lock."
         return RefusedError(f"the build of {step.package.name} {output}", remedy, step.package.origin)
     if isinstance(step, Sdist):
-        remedy = "Add the headers it needs to `apt`, take it from `conda`, or choose a version with a wheel."
-        return RefusedError(f"the build of {step.command[-1]} {output}", remedy)
+        name = step.filename.rpartition("-")[0].replace("_", "-").lower()
+        remedy = _for_missing_module(step, name, done) or (
+            f"The build has no network. Add the tools and headers that it needs to `apt` or `conda` in "
+            f"[sdists.{name}], take it from conda, or choose a version with a wheel."
+        )
+        return RefusedError(f"the build of {step.filename} {output}", remedy, step.written_at)
     return RefusedError(f"the step {step.name} {output}", "Run again with -v for its whole output.")
+
+
+def _for_missing_module(step: Sdist, name: str, done: Finished) -> str | None:
+    if not (found := _MISSING_MODULE.search(done.tail(20))):
+        return None
+    if found[1] == "torch":
+        return f"Have torch in the env, and set isolated = false in [sdists.{name}] to build against it."
+    places = "[build-system] or " * isinstance(step, LocalWheel) + f"[sdists.{name}]"
+    return f"Add the package that has {found[1]} to requires in {places}, then run imagebuild lock."
+
+
+def _output(done: Finished) -> str:
+    return f"exited with {done.code}" + (f":\n{done.tail(20)}" if done.tail() else "")
+
+
+def _full_disk(step: Step, done: Finished) -> SurroundingsError | None:
+    if "No space left on device" not in done.stdout:
+        return None
+    return SurroundingsError(
+        f"the engine's disk is full: {step.name} {_output(done)}", "Free some disk space."
+    )

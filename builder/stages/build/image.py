@@ -58,7 +58,16 @@ def build_image(project: Project, target: Target, options: BuildOptions) -> Buil
     layers = [
         LayerReport(layer.name, layer.digest, layer.size, layer.step in reused) for layer in image.layers
     ]
-    return BuildReport(target.name, target.platform, tag, image.id, image.digest, layers, found)
+    return BuildReport(
+        target.name,
+        target.platform,
+        tag,
+        image.id,
+        image.digest,
+        layers,
+        found,
+        target.definition.spec.is_hermetic,
+    )
 
 
 def built_image(project: Project, target: Target) -> Image:

@@ -5,9 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 from builder.adapters.engine import connect
 from builder.adapters.sources.fetcher import Fetcher
+from builder.errors import RefusedError
 from builder.model.building import BuildOptions
 from builder.model.oci import Layer
-from builder.model.plan import Plan, Step
+from builder.model.plan import Commands, Plan, Step
 from builder.model.target import Target
 from builder.progress import log
 from builder.project import Project
@@ -34,6 +35,11 @@ def layers_of(
                 look_up(step.below)
 
     look_up(plan.steps)
+    if options.offline and (
+        online := [each for each in missing if isinstance(each, Commands) and each.network]
+    ):
+        cause = f"{online[0].written_at}: this [[run]] command has network = true, and --offline forbids that"
+        raise RefusedError(cause, "Build where there is a network, or take what it needs with [[download]].")
     if missing:
         last = records.last_build(cache, target.build_dir)
         for step in (step for step in missing if step in plan.steps):

@@ -7,6 +7,7 @@ manifest that pins this very image, cannot change the digest.
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from zipfile import ZipFile
 
@@ -16,9 +17,8 @@ from packaging.utils import canonicalize_name
 from builder.adapters.engine import connect
 from builder.adapters.process import redact
 from builder.adapters.sources.fetcher import Fetcher
-from builder.errors import RefusedError, SurroundingsError
+from builder.errors import RefusedError
 from builder.model.building import BuildOptions
-from builder.model.layout import prefix_of, site_packages
 from builder.model.oci import Layer
 from builder.model.plan import LocalWheel, Plan, Step
 from builder.model.target import Target
@@ -26,7 +26,9 @@ from builder.progress import log
 from builder.project import Project
 from builder.stages.build import records
 from builder.stages.build.disk import require_space
+from builder.stages.build.platforms import require_runnable
 from builder.stages.build.steps import build_local_wheels
+from builder.stages.build.variables import with_base_variables
 from builder.stages.plan.local_packages import warn_of_new_tag
 from builder.stages.plan.scripts.local_needs import read_metadata, requirements, unmet
 from builder.stages.plan.scripts.wheels import BadWheel, installed_files
@@ -54,7 +56,7 @@ def current_plan(project: Project, target: Target) -> Plan:
 
 def unbuilt_below(project: Project, plan: Plan, options: BuildOptions) -> set[str]:
     """The names of the steps that the local wheels run on, and that are not yet in the cache."""
-    steps = {below for step in plan.local_wheels for below in step.below}
+    steps = {below for step in plan.local_wheels for below in step.ground}
     return {
         step.name for step in steps if not records.cached_layers(project.cache, step, options.compression)
     }
@@ -62,7 +64,10 @@ def unbuilt_below(project: Project, plan: Plan, options: BuildOptions) -> set[st
 
 def computed_requirements(project: Project, target: Target) -> dict[tuple[str, str], list[Requirement]]:
     """For `lock`: what the packages that compute their dependencies need, by env and package."""
-    plan, markers = plan_image(target), target.platform.markers(target.lock.python)
+    plan, markers = (
+        plan_image(with_base_variables(project, target)),
+        target.platform.markers(target.lock.python),
+    )
     steps = [step for step in plan.local_wheels if step.package.computed_at]
     with project.cache.in_use():
         found = {}
@@ -79,9 +84,8 @@ def _wheels(
     found = {s: path for s in steps if options.use_cache and (path := records.cached_blob(cache, s.key))}
     if not (waiting := [step for step in steps if step not in found]):
         return found
-    if not (engine := connect()).can_run(plan.platform):
-        remedy = "Use an engine of that architecture, or install QEMU emulation."
-        raise SurroundingsError(f"the engine cannot run {plan.platform}", remedy)
+    require_runnable(plan.platform)
+    engine = connect()
     ready: dict[Step, list[Layer]] = {}
     missing: list[Step] = list(waiting)
     for step in missing:
@@ -130,8 +134,9 @@ def _check(target: Target, env: str, wheels: Mapping[LocalWheel, Path]) -> None:
         if package.computed_at and (unknown := [extra for extra in step.extras if extra not in offered]):
             raise RefusedError(f"{package.name} has no extra {unknown[0]}", "Correct it.", package.origin)
         with _reading(step), ZipFile(wheels[step]) as wheel:
-            installed_files(wheel, prefix_of(env), site_packages(lock.python))
-            lacking = unmet(metadata, step.extras, markers, lock.python, versions)
+            installed_files(wheel, lock.prefix(env), lock.site_packages)
+            is_excused = partial(lock.all_envs[env].overruled.excuses, package.name)
+            lacking = unmet(metadata, step.extras, markers, lock.python, versions, is_excused)
         if lacking:
             remedy = f"Run imagebuild lock {target.name}. If that does not help, "
             remedy += "change python, or add the requirement to pip in the spec, or correct the package."

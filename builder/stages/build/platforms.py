@@ -31,6 +31,12 @@ def runnable(project: Project, selection: Selection) -> list[tuple[Definition, P
     return chosen_here
 
 
+def require_runnable(platform: Platform) -> None:
+    if not connect().can_run(platform):
+        remedy = "Use an engine of that architecture, or install QEMU emulation."
+        raise SurroundingsError(f"the engine cannot run {platform}", remedy)
+
+
 def _can_run(project: Project, engine: Engine, platform: Platform, *, reuse_failure: bool) -> bool:
     key = f"{engine.version}-{engine.platform.arch}-{platform.arch}"
     if reuse_failure and time.time() < (project.cache.read_record("not-emulated", key) or 0):

@@ -23,7 +23,7 @@ class Runner:
         self._once, self._lock = Once(), Lock()
         self._cleanup: ExitStack | None = ExitStack()
 
-    def stop(self) -> None:
+    def close(self) -> None:
         """Remove the build's containers and temporary images, which also ends the threads waiting on them."""
         with self._lock:
             cleanup, self._cleanup = self._cleanup, None
@@ -31,10 +31,14 @@ class Runner:
             cleanup.close()
 
     @contextmanager
-    def open(self, image: str, *volumes: str) -> Iterator[BuildContainer]:
+    def open(self, image: str, *volumes: str, network: bool = False) -> Iterator[BuildContainer]:
         """Start a container. Volumes are faster than its own files, especially with a rootless engine."""
         command = ["/usr/bin/sleep", "infinity"]
-        starting = self._engine.container(image, command, hostname="imagebuild", volumes=[WORK, *volumes])
+        # The host's own network reaches whatever this machine's proxy settings name, even on loopback.
+        mode = "host" if network else "none"
+        starting = self._engine.container(
+            image, command, network=mode, hostname="imagebuild", volumes=[WORK, *volumes]
+        )
         with self._cleanup_on_stop() as cleanup:
             container = cleanup.enter_context(starting)
         yield BuildContainer(container, self._scratch)
@@ -69,7 +73,7 @@ class Runner:
 
     @contextmanager
     def _cleanup_on_stop(self) -> Iterator[ExitStack]:
-        """Yield a stack that `stop` will unwind. If the runner has already stopped, unwind it and cancel."""
+        """Yield a stack that `close` will unwind. If the runner has already stopped, unwind it and cancel."""
         with ExitStack() as cleanup:
             yield cleanup
             with self._lock:

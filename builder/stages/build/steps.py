@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
 
-from builder.adapters.archive import Content, Entry, arranged
+from builder.adapters.archive import Content, Entry, Slice, arranged, folder
 from builder.adapters.cache import Cache
 from builder.adapters.engine import Engine
 from builder.model import layering
 from builder.model.building import BuildOptions
+from builder.model.downloads import Downloaded
 from builder.model.layout import CONDA_PREFIX, MAIN_PREFIX
 from builder.model.oci import Layer
 from builder.model.plan import (
@@ -21,6 +22,7 @@ from builder.model.plan import (
     App,
     BaseImage,
     Bootstrap,
+    Commands,
     Conda,
     LocalWheel,
     Plan,
@@ -37,8 +39,10 @@ from builder.stages.build import records
 from builder.stages.build.app_layer import app_entries
 from builder.stages.build.base_layers import base_layers
 from builder.stages.build.bytecode_image import compiler_entries, loaded_by_python
+from builder.stages.build.commands import run_commands
 from builder.stages.build.conda_layers import split_by_package
 from builder.stages.build.container import BuildContainer
+from builder.stages.build.download_layers import download_layers
 from builder.stages.build.failures import failure
 from builder.stages.build.load import assemble
 from builder.stages.build.runner import Runner
@@ -56,7 +60,7 @@ def build_steps(
     # Each step gets a thread, since most of them only wait for others.
     with _building(plan, ready, engine, cache, options, len(plan.steps) + 1) as (build, pool):
         futures: list[Future[Any]] = [pool.submit(build.layers, step) for step in plan.steps]
-        if options.load and build.conda not in ready:
+        if options.load and build.python not in ready and not _starts_with_download(plan):
             # The engine unpacks on one core, so send it the lowest layers while the rest are sealed.
             futures.append(pool.submit(build.lowest_image))
         _wait_for(futures)
@@ -74,11 +78,15 @@ def build_local_wheels(
     """Build only these wheels, and the steps that they run on."""
     with _building(plan, ready, engine, cache, options, _WHEELS_AT_ONCE) as (build, pool):
         lower = [
-            pool.submit(build.layers, below) for below in dict.fromkeys(b for s in steps for b in s.below)
+            pool.submit(build.layers, below) for below in dict.fromkeys(b for s in steps for b in s.ground)
         ]
         wheels = {step: pool.submit(build.wheel_from, step) for step in steps}
         _wait_for([*lower, *wheels.values()])
         return {step: future.result() for step, future in wheels.items()}
+
+
+def _starts_with_download(plan: Plan) -> bool:
+    return isinstance(next(step for step in plan.steps if not isinstance(step, BaseImage)), Downloaded)
 
 
 def _wait_for(futures: list[Future[Any]]) -> None:
@@ -104,7 +112,7 @@ def _building(
             finally:
                 pool.shutdown(wait=False, cancel_futures=True)
                 build.sealer.stop()
-                runner.stop()
+                runner.close()
 
 
 def bytecode_key(step: Wheels, wheel: Wheel) -> str:
@@ -125,7 +133,7 @@ class _Build:
     ) -> None:
         self.plan, self.ready, self.runner, self.cache = plan, ready, runner, cache
         self.scratch, self.options = scratch, options
-        self.conda = next(step for step in plan.steps if isinstance(step, Conda))
+        self.python = plan.layers[layering.PYTHON.name]
         self.sealer = Sealer(cache.blobs, scratch, options.compression)
         self._once = Once()
 
@@ -139,8 +147,9 @@ class _Build:
         return sorted(layers, key=lambda layer: order.get(layer.name, len(order)))
 
     def lowest_image(self) -> str:
-        """Load the image's layers up to and including Python's, and return the tag."""
+        """Load the image's layers up to and including Python's, without downloads, and return the tag."""
         lowest = list(self.plan.layers.values())[: list(self.plan.layers).index(layering.PYTHON.name) + 1]
+        lowest = [step for step in lowest if not isinstance(step, Downloaded)]
         layers = self.stack(dict.fromkeys(lowest))[: len(lowest)]
         return self.runner.keep(assemble(self.plan.platform, layers, {}).id, layers)
 
@@ -151,6 +160,10 @@ class _Build:
                     layers = [self._seal(step, bootstrap_entries(step, self.cache.files, self.scratch))]
             case BaseImage():
                 layers = base_layers(step, self.cache)
+            case Downloaded():
+                layers = download_layers(step, self.cache, self.stack(step.below), self.sealer, self.scratch)
+            case Commands():
+                layers = [self._commands(step)]
             case Script():
                 layers = [self._script(step)]
             case Conda():
@@ -166,7 +179,7 @@ class _Build:
 
     def _seal(self, step: Step, entries: Iterable[Entry], name: str | None = None) -> Layer:
         with self.sealer.turn:
-            return self.sealer.seal(name or step.name, step, entries)
+            return self.sealer.seal(name or step.name, step, [*entries, *_folder_entries(step)])
 
     def _script(self, step: Script) -> Layer:
         with self._container(step) as container, track(f"Build {step.name}"):
@@ -176,12 +189,18 @@ class _Build:
             changes = container.changes(before)
         return self._seal(step, changes)
 
+    def _commands(self, step: Commands) -> Layer:
+        with self._container(step) as container, track(f"Build {step.name}"):
+            container.put(arranged(input_entries(step.files, self.cache.files)))
+            changes = run_commands(container, step)
+        return self._seal(step, changes)
+
     def _prefixes(self) -> tuple[list[Entry], set[str]]:
         """Install the conda packages once. Return every file, and the paths that Python loads at start."""
 
         def install() -> tuple[list[Entry], set[str]]:
-            with self._container(self.conda, "/opt") as container, track("Install conda packages"):
-                self._run(container, self.conda)
+            with self._container(self.python, "/opt") as container, track("Install conda packages"):
+                self._run(container, self.python)
                 return container.take(CONDA_PREFIX[1:], MAIN_PREFIX[1:]), loaded_by_python(container)
 
         return self._once("prefixes", install)
@@ -197,11 +216,13 @@ class _Build:
         compiled = self._once("bytecode", self._bytecode)
         paths = [self._wheel_file(wheel) for wheel in step.wheels]
         with self.sealer.turn, ExitStack() as open_files:
-            entries: list[Entry] = []
+            entries = _folder_entries(step)
             for wheel, path in zip(step.wheels, paths, strict=True):
                 with reading(wheel.source.name):
                     archive = open_files.enter_context(ZipFile(path))
-                    entries += wheel_entries(archive, compiled[path], wheel.prefixes, step.python.version)
+                    entries += wheel_entries(
+                        archive, compiled[path], wheel.prefixes, step.python.version, step.site_packages
+                    )
             size = sum(path.stat().st_size for path in (*paths, *(compiled[path] for path in paths)))
             with reading(step.name), _tracked_if_long(f"Seal {step.name}", size) as advance:
                 return self.sealer.seal(step.name, step, entries, advance)
@@ -220,15 +241,17 @@ class _Build:
         if missing:
             title = f"Compile bytecode of {counted(len(missing), 'wheel')}"
             with self.runner.open(self._compiler_image()) as container, track(title):
-                results = compile_wheels(container, {path: name for path, (name, _) in missing.items()})
+                results = compile_wheels(
+                    container, self.plan.prefix, {path: name for path, (name, _) in missing.items()}
+                )
                 found |= {path: self._cache_blob(missing[path][1], parts) for path, parts in results.items()}
         return found
 
     def _compiler_image(self) -> str:
-        conda = self.conda
+        conda = self.python
         if kept := self.runner.kept(conda.key):
             return kept
-        if conda in self.ready:
+        if conda in self.ready or not isinstance(conda, Conda):
             return self.lowest_image()
         layer = self._seal(conda, compiler_entries(*self._prefixes()), "the compiler")
         return self.runner.keep(conda.key, [*self.stack(conda.below), layer])
@@ -243,8 +266,14 @@ class _Build:
     def wheel_from(self, step: Sdist) -> Path:
         if self.options.use_cache and (cached := records.cached_blob(self.cache, step.key)):
             return cached
-        source = step.package.name if isinstance(step, LocalWheel) else step.command[-1]
+        source = step.package.name if isinstance(step, LocalWheel) else step.filename
+        seen = {
+            each.name: self._wheel_file(Wheel(each, ())) for each in step.below if isinstance(each, Sdist)
+        }
         with self._container(step) as container, track(f"Build a wheel from {source}"):
+            container.put(
+                arranged(Entry(f"sees/{name}.whl", Slice.whole(path)) for name, path in seen.items())
+            )
             self._run(container, step)
             built = [
                 entry.content for entry in container.take(f"{WORK[1:]}/built") if entry.path.endswith(".whl")
@@ -265,11 +294,16 @@ class _Build:
             raise failure(step, done)
 
     def _container(self, step: Step, *volumes: str) -> AbstractContextManager[BuildContainer]:
-        layers = self.stack(step.below)
+        layers = self.stack(step.ground)
         if isinstance(step, LocalWheel):
             # Every edit of the package needs this image again.
             return self.runner.open(self.runner.keep(assemble(self.plan.platform, layers, {}).id, layers))
-        return self.runner.open(self.runner.image_of(layers), *volumes)
+        network = isinstance(step, Commands) and step.network
+        return self.runner.open(self.runner.image_of(layers), *volumes, network=network)
+
+
+def _folder_entries(step: Step) -> list[Entry]:
+    return [folder(path[1:], *attributes) for path, attributes in step.folders.items()]
 
 
 @contextmanager

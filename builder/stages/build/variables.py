@@ -6,9 +6,7 @@ from dataclasses import asdict, replace
 from fnmatch import fnmatchcase
 
 from builder.adapters.cache import Cache
-from builder.adapters.engine import connect
 from builder.adapters.sources.fetcher import Fetcher
-from builder.errors import SurroundingsError
 from builder.model.activation import FILES, Activation, read_activation
 from builder.model.building import BuildOptions
 from builder.model.layout import MAIN_PREFIX
@@ -23,6 +21,7 @@ from builder.stages.build import records
 from builder.stages.build.app_layer import listing
 from builder.stages.build.base_layers import base_variables
 from builder.stages.build.layers import layers_of, take_pushed_layers
+from builder.stages.build.platforms import require_runnable
 from builder.stages.build.seal import opened
 from builder.stages.plan.activation import OUTPUTS, plan_activation
 from builder.stages.plan.configuration import before_activation
@@ -30,7 +29,7 @@ from builder.stages.plan.configuration import before_activation
 
 def with_known_variables(project: Project, target: Target) -> Target:
     """The target with the variables that an earlier command found. Nothing is run."""
-    target = _with_base_variables(project, target)
+    target = with_base_variables(project, target)
     known = project.cache.read_record("activations", plan_activation(target).key)
     return replace(target, activation=known["variables"]) if known else target
 
@@ -42,7 +41,9 @@ def with_variables(project: Project, target: Target, options: BuildOptions) -> t
     """
     if base := target.lock.base:
         Fetcher(project.settings, target.definition).fetch([base.config], offline=options.offline)
-    target = _with_base_variables(project, target)
+    target = with_base_variables(project, target)
+    if target.lock.base_python:
+        return target, set()
     plan, found, built = plan_activation(target), Activation(), set[str]()
     if options.use_cache and (known := project.cache.read_record("activations", plan.key)):
         found = Activation(**known)
@@ -54,11 +55,11 @@ def with_variables(project: Project, target: Target, options: BuildOptions) -> t
     return replace(target, activation=found.variables), built
 
 
-def _with_base_variables(project: Project, target: Target) -> Target:
+def with_base_variables(project: Project, target: Target) -> Target:
     if not (base := target.lock.base):
         return target
     own = target.definition.spec.runtime.env
-    if any(names_itself(name, text) for name, text in own.items() if name != "PATH"):
+    if base.python or any(names_itself(name, text) for name, text in own.items() if name != "PATH"):
         Fetcher(project.settings, target.definition).fetch([base.config])
     is_cached = project.cache.files.has(base.config.sha256)
     return replace(target, base_variables=base_variables(base, project.cache)) if is_cached else target
@@ -98,9 +99,7 @@ def _paths(cache: Cache, package: CondaPackage) -> list[str]:
 def _activate(
     project: Project, target: Target, plan: Plan, options: BuildOptions
 ) -> tuple[Activation, set[str]]:
-    if not connect().can_run(plan.platform):
-        remedy = "Use an engine of that architecture, or install QEMU emulation."
-        raise SurroundingsError(f"the engine cannot run {plan.platform}", remedy)
+    require_runnable(plan.platform)
     layers, reused = layers_of(project, target, plan, options)
     start = before_activation(target.lock, target.base_variables)
     return read_activation(start, *_outputs(project.cache, layers[-1])), {s.name for s in plan.steps} - reused

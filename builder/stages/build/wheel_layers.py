@@ -10,7 +10,7 @@ from zipfile import BadZipFile, ZipFile
 from builder.adapters.archive import Content, Entry, Inline, Slice, folder
 from builder.adapters.packages import ZipMember
 from builder.errors import RefusedError, SurroundingsError
-from builder.model.layout import MAIN_PREFIX, site_packages
+from builder.model.layout import site_packages
 from builder.model.plan import WORK
 from builder.stages.build.container import BuildContainer
 from builder.stages.plan.scripts import bytecode, wheels
@@ -25,7 +25,9 @@ def reading(name: str) -> Iterator[None]:
         raise RefusedError(f"cannot install {name}: {error}", remedy) from None
 
 
-def compile_wheels(container: BuildContainer, named: Mapping[Path, str]) -> dict[Path, list[Content]]:
+def compile_wheels(
+    container: BuildContainer, prefix: str, named: Mapping[Path, str]
+) -> dict[Path, list[Content]]:
     """Compile the wheels, and return each one's bytecode as parts to concatenate."""
     jobs: dict[Path, list[str]] = {path: [] for path in named}
 
@@ -40,7 +42,7 @@ def compile_wheels(container: BuildContainer, named: Mapping[Path, str]) -> dict
 
     container.put(uploads())
     work = f"{WORK}/wheels"
-    done = container.run(bytecode.command(f"{MAIN_PREFIX}/bin/python", f"{work}/bytecode.py", work))
+    done = container.run(bytecode.command(f"{prefix}/bin/python", f"{work}/bytecode.py", work))
     if done.code:
         cause = f"the image's Python failed to compile bytecode:\n{done.tail()}"
         raise SurroundingsError(cause, "Check that the engine has free memory and disk space.")
@@ -50,8 +52,10 @@ def compile_wheels(container: BuildContainer, named: Mapping[Path, str]) -> dict
     return {path: [results[job] for job in names] for path, names in jobs.items()}
 
 
-def wheel_entries(wheel: ZipFile, compiled: Path, prefixes: tuple[str, ...], python: str) -> Iterator[Entry]:
-    site = site_packages(python)
+def wheel_entries(
+    wheel: ZipFile, compiled: Path, prefixes: tuple[str, ...], python: str, site: str = ""
+) -> Iterator[Entry]:
+    site = site or site_packages(python)
     tag = f"cpython-{''.join(python.split('.')[:2])}"
     pycs = {f"{site}/{bytecode.pyc_path(name, tag)}": pyc for name, pyc in _compiled_files(compiled)}
     for prefix in prefixes:

@@ -8,19 +8,22 @@ import os
 import re
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from builder.adapters.archive import Entry, Slice, arranged, parents, tar_stream
 from builder.adapters.cache import Cache
 from builder.adapters.files import file_sha256, write_file
-from builder.model.layout import LOCK_PATH, prefix_of
+from builder.model.downloads import Downloaded
+from builder.model.layout import LOCK_PATH
 from builder.model.plan import App, BaseImage, Bootstrap, Input, Plan, Sdist, Wheels
 from builder.model.target import Target
 from builder.stages.plan import placement
+from builder.stages.plan.downloads import placed_files
 from builder.stages.plan.entries import bootstrap_entries, input_entries
-from builder.stages.plan.steps import lines, scripts
+from builder.stages.plan.scripts.place_files import Copy
+from builder.stages.plan.step_files import lines, scripts
 
 _LIST, _BOOTSTRAP = ".imagebuild-context.json", "bootstrap.tar"
 # The first release kept no list, and wrote only these.
@@ -32,7 +35,19 @@ _UNLISTED = re.compile(
 
 def write_context(target: Target, cache: Cache, plan: Plan) -> None:
     """Complete the folder of a Dockerfile that was rendered from the plan."""
-    context, entries = target.build_dir, list(_entries(target, plan, cache))
+    with ExitStack() as unpacked:
+        entries = list(_entries(target, plan, cache))
+        for step in (step for step in plan.steps if isinstance(step, Downloaded)):
+            scratch = unpacked.enter_context(cache.scratch())
+            parts = list(unpacked.enter_context(placed_files(step, cache.files, scratch)))
+            files = _placing([copy for copies, _ in parts for copy in copies])
+            found = [Entry(path, content) for _, contents in parts for path, content in contents.items()]
+            entries += _within(step.name, [*input_entries(files, cache.files), *found])
+        _write_all(target, cache, plan, entries)
+
+
+def _write_all(target: Target, cache: Cache, plan: Plan, entries: list[Entry]) -> None:
+    context = target.build_dir
     apps = [step for step in plan.steps if isinstance(step, App)]
     copied = {f"{s.name}/{path}": file for s in apps for path, file in placement.sources(s).items()}
     paths = [_BOOTSTRAP, *(entry.path for entry in entries), *copied]
@@ -95,12 +110,20 @@ def _entries(target: Target, plan: Plan, cache: Cache) -> Iterator[Entry]:
     folders: dict[str, Mapping[str, Input]] = {"wheels": _wheel_files(target, plan)}
     for step in plan.all_steps:
         if isinstance(step, App):
-            listing = json.dumps([placement.USERS_FOLDER, placement.PREFIXES, placement.copies(step)])
-            folders[step.name] = {"copies.json": listing.encode(), **scripts("place_files.py")}
-        elif not isinstance(step, Wheels | BaseImage | Bootstrap):
+            folders[step.name] = _placing(placement.copies(step))
+        elif not isinstance(step, Wheels | BaseImage | Bootstrap | Downloaded):
             folders[step.name] = step.files
     for name, files in folders.items():
-        yield from (replace(each, path=f"{name}/{each.path}") for each in input_entries(files, cache.files))
+        yield from _within(name, input_entries(files, cache.files))
+
+
+def _within(folder: str, entries: list[Entry]) -> list[Entry]:
+    return [replace(each, path=f"{folder}/{each.path}") for each in entries]
+
+
+def _placing(copies: list[Copy]) -> dict[str, Input]:
+    listing = json.dumps([placement.USERS_FOLDER, placement.PREFIXES, copies])
+    return {"copies.json": listing.encode(), **scripts("place_files.py")}
 
 
 def _wheel_files(target: Target, plan: Plan) -> dict[str, Input]:
@@ -108,18 +131,19 @@ def _wheel_files(target: Target, plan: Plan) -> dict[str, Input]:
     steps = [step for step in plan.steps if isinstance(step, Wheels)]
     files = {name: file for step in steps for name, file in step.files.items()}
     for env in target.lock.all_envs:
-        sources = [w.source for step in steps for w in step.wheels if prefix_of(env) in w.prefixes]
+        sources = [w.source for step in steps for w in step.wheels if target.lock.prefix(env) in w.prefixes]
         files[f"{env}.txt"] = lines(*(f"{s.name}/*.whl" if isinstance(s, Sdist) else s.file for s in sources))
     return files | scripts("install_wheels.py", "on_disk.py")
 
 
 def _write(path: Path, entry: Entry) -> None:
     path.unlink(missing_ok=True)  # It may be a hard link into the cache.
-    if isinstance(entry.content, Slice):
+    if isinstance(entry.content, Slice) and entry.content == Slice.whole(entry.content.path):
         try:
             os.link(entry.content.path, path)
         except OSError:  # The cache is on another disk.
             shutil.copyfile(entry.content.path, path)
     else:
-        path.write_bytes(b"".join(entry.content.chunks()))
+        with path.open("wb") as file:
+            file.writelines(entry.content.chunks())
         path.chmod(entry.mode)

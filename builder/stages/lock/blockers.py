@@ -20,8 +20,8 @@ from builder.stages.lock.conflicts import ConflictError
 from builder.stages.lock.env_solver import EnvProblem, EnvSolver
 from builder.stages.lock.job import LockJob
 from builder.stages.lock.pip.contemporary import needed_by_ray
+from builder.stages.lock.pip.problem import BY_CONDA
 from builder.stages.lock.pip.releases import Releases
-from builder.stages.lock.pip.resolvers import BY_CONDA
 from builder.stages.lock.ray import SUPPORTED
 
 _ASKED = "the upgrade"

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Self
 
 from packaging.utils import canonicalize_name
 
@@ -18,6 +19,11 @@ class ConflictError(RefusedError):
         remedies = dict.fromkeys(dependency.remedy for dependency in culprits if dependency.remedy)
         origin = next((dependency.origin for dependency in reversed(culprits) if dependency.origin), None)
         super().__init__(cause, " ".join(["Loosen or remove a requirement.", *remedies]), origin)
+
+    def blaming(self, more: Iterable[Dependency]) -> Self:
+        """Put more dependencies first among the culprits."""
+        ConflictError.__init__(self, [*more, *self.dependencies], self.explanation)
+        return self
 
 
 def mentioned(dependencies: Iterable[Dependency], explanation: str) -> list[Dependency]:

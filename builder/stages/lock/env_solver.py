@@ -1,9 +1,9 @@
 """Solves one env: conda goes first, and pip adds what conda did not install."""
 
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Collection, Iterable, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
@@ -12,7 +12,8 @@ from builder.errors import InputError, nearest
 from builder.model.conda_constraints import CondaLimit, broken_constraints
 from builder.model.dependency import Dependency
 from builder.model.incompatibilities import Incompatibility
-from builder.model.lock import CondaPackage, LockedEnv, PipPackage
+from builder.model.layout import MAIN
+from builder.model.lock import CondaPackage, LockedEnv, Overruled, PipPackage
 from builder.model.sources import is_direct
 from builder.progress import log
 from builder.stages.lock.conda.disagreements import Disagreement, disagreements
@@ -21,9 +22,10 @@ from builder.stages.lock.conda.solver import CondaSolver, broken_limits, python_
 from builder.stages.lock.conflicts import ConflictError, requiring
 from builder.stages.lock.cuda import major_of, refuse_two_cudas, report_kept, report_move, same_major
 from builder.stages.lock.job import LockJob
+from builder.stages.lock.pip.base_env import BaseEnv
 from builder.stages.lock.pip.contemporary import Contemporary, needed_by_ray, without
 from builder.stages.lock.pip.direct import direct_pin
-from builder.stages.lock.pip.resolvers import BY_CONDA, Installed, PipProblem, Resolution
+from builder.stages.lock.pip.problem import BY_CONDA, Installed, Overruling, PipProblem, Resolution
 from builder.stages.lock.pip.solver import PipSolver
 from builder.stages.lock.pip.torch import TorchBuild, matching_audio
 from builder.stages.lock.ray import COMMON_EXTRAS, avoidance, report_avoided
@@ -44,7 +46,7 @@ class EnvProblem:
     conda_is_current: bool
     """Whether the old conda pins still satisfy `conda`."""
     main: LockedEnv = NOTHING
-    """For a baked env, the main env, whose versions it prefers."""
+    """The env whose files it prefers: for a baked env the main env, and for that the one of `same-as`."""
     rows: Sequence[Incompatibility] = ()
     torch: TorchBuild = field(default_factory=TorchBuild)
     switched: bool = False
@@ -53,6 +55,11 @@ class EnvProblem:
     """Those of `limits` that turned out to name a conda package, and no Python distribution."""
     wishes: Sequence[Dependency] = ()
     """Limits on conda's packages that give way to every other."""
+    rules: Overruling = field(default_factory=Overruling)
+    shared: Sequence[Dependency] = ()
+    """The versions that `same-as` sets."""
+    local: Collection[str] = ()
+    """The names of its local packages."""
 
     @property
     def missing(self) -> list[Dependency]:
@@ -64,7 +71,13 @@ class EnvProblem:
 
     @property
     def all_limits(self) -> list[Dependency]:
-        return [*self.limits, *self.torch.limits, *map(avoidance, self.rows)]
+        return [*self.limits, *self.shared, *self.torch.limits, *map(avoidance, self.rows)]
+
+    @property
+    def binding(self) -> list[Dependency]:
+        """Everything that limits a version, without what an override replaces."""
+        asked = [each for each in self.requirements if each.name not in self.rules.overridden]
+        return [*asked, *self.rules.overrides, *self.all_limits]
 
 
 class EnvSolver:
@@ -73,6 +86,27 @@ class EnvSolver:
         self._pips: dict[str, PipSolver] = {}
         self.solved: dict[str, EnvProblem] = {}
         """The problem of each env that was solved anew."""
+
+    def python(self, conda: Sequence[CondaPackage]) -> str:
+        own = self.job.base and self.job.base.python
+        return own.version if own else python_of(conda).version
+
+    @cached_property
+    def _base(self) -> BaseEnv | None:
+        return BaseEnv(self.job, self.job.base) if self.job.base and self.job.base.python else None
+
+    def from_base(self, problem: EnvProblem) -> dict[str, str]:
+        """The versions of the base image's packages that stay."""
+        if not self._base:
+            return {}
+        definition = self.job.definition
+        dropped = {
+            *problem.rules.exclude,
+            *problem.local,
+            *definition.builds,
+            *["torch"] * bool(definition.spec.torch),
+        }
+        return self._base.kept(self.applicable(problem.binding, self.python(())), dropped)
 
     def pip(self, python: str) -> PipSolver:
         if python not in self._pips:
@@ -92,11 +126,13 @@ class EnvSolver:
     ) -> tuple[CondaPackage, ...]:
         """Solve the conda packages. `found`, an earlier solution, is reused if it meets the limits."""
         job, old = self.job, problem.old.conda
+        if job.base and job.base.python:
+            return ()
         kept = self._kept(problem)
         if not found and problem.conda_is_current and len(kept) == len(old):
             found = old
-        python = python_of(found).version if found else job.definition.spec.python
-        limits = self.applicable([*problem.requirements, *problem.all_limits], python)
+        asked = job.leader.python if job.leader else str(job.definition.spec.python)
+        limits = self.applicable(problem.binding, python_of(found).version if found else asked)
         limits += [limit for limit in problem.conda_limits if limit.is_certain]
         doubtful = [limit for limit in problem.conda_limits if not limit.is_certain]
         soft_limits = [*problem.wishes, *soft_limits, *doubtful]
@@ -152,9 +188,7 @@ class EnvSolver:
     def _broken_constraints(
         self, problem: EnvProblem, env: LockedEnv
     ) -> list[tuple[CondaPackage, CondaLimit]]:
-        return broken_constraints(
-            env, self.applicable(problem.limits, python_of(env.conda).version), problem.conda
-        )
+        return broken_constraints(env, self.applicable(problem.limits, self.python(env.conda)), problem.conda)
 
     def _solve_both(self, problem: EnvProblem, found: Sequence[CondaPackage]) -> LockedEnv:
         conda = self.solve_conda(problem, found)
@@ -174,21 +208,32 @@ class EnvSolver:
         except ConflictError as conflict:
             owned = {d.name for d in conflict.dependencies if d.reason == BY_CONDA}
             culprits = _conda_roots(problem, conda, owned)
-            raise ConflictError([*culprits, *conflict.dependencies], conflict.explanation) from None
+            raise conflict.blaming(culprits) from None
         _refuse_unknown_extras(problem.pip, resolution)
-        names = resolution.versions.keys() - _owned(conda).keys()
+        from_base, rules = self.from_base(problem), pip_problem.rules
+        names = resolution.versions.keys() - _owned(conda).keys() - from_base.keys()
         known = [*problem.old.pip, *problem.main.pip]
         pip = self.pip(pip_problem.python).pins(pip_problem, resolution, names, known)
-        env = LockedEnv(conda=conda, pip=pip)
+        overrides, exclude, no_deps = (
+            tuple(sorted(each)) for each in (rules.overridden, rules.exclude, rules.no_deps)
+        )
+        env = LockedEnv(
+            conda=conda,
+            pip=pip,
+            overruled=Overruled(overrides=overrides, exclude=exclude, no_deps=no_deps),
+            from_base=from_base,
+            removed=self._base.removed(from_base, {*names, *problem.local}) if self._base else {},
+        )
         refuse_two_cudas(env, problem.conda, problem.pip)
         return env
 
     def report_surprises(self, name: str, problem: EnvProblem, env: LockedEnv) -> None:
         """Note that an env is solved, and log whatever its spec would not lead the user to expect."""
         self.solved[name] = problem
-        python = python_of(env.conda).version
+        python = self.python(env.conda)
         pip = self.pip(python)
-        if problem.main is NOTHING and (contemporary := self.contemporary(problem, python)):
+        _report_overruling(problem, env)
+        if name == MAIN and (contemporary := self.contemporary(problem, python)):
             contemporary.report(env)
         for package, limit in self._broken_constraints(problem, env):
             log.warning(
@@ -201,7 +246,7 @@ class EnvSolver:
         new = dict(env.versions().items() - problem.old.versions().items() - problem.main.versions().items())
         report_avoided(problem.rows, new, pip.releases)
         report_move(name, problem.old, env, self.job.platform)
-        limited = {d.name for d in [*problem.pip, *problem.all_limits] if d.requirement.specifier}
+        limited = {d.name for d in problem.binding if d.requirement.specifier}
         free = [p for p in env.pip if p.name in new and p.name not in limited and not is_direct(p.source)]
         # An old Ray needs packages of its own age, so measure a pin's age from Ray's release.
         ray_date = next((file.uploaded for file in pip.releases.files("ray", env.versions()["ray"])), None)
@@ -218,7 +263,7 @@ class EnvSolver:
 
     def direct_pins(self, problem: EnvProblem, python: str) -> dict[str, PipPackage]:
         """Pin the direct references. A baked env inherits main's, unless it asks for another version."""
-        dependencies = self.applicable([*problem.pip, *problem.limits], python)
+        dependencies = self.applicable(problem.binding, python)
         pins = {
             pin.name: pin
             for pin in problem.main.pip
@@ -228,7 +273,8 @@ class EnvSolver:
         self.job.fetch(*pins.values())
         first: dict[str, Dependency] = {}
         for dependency in dependencies:
-            if dependency.direct:
+            # A nightly's address may give another file by now, and `same-as` wants the same one.
+            if dependency.direct and not (self.job.leader and dependency.name == "ray" and "ray" in pins):
                 known = [*problem.main.pip, *problem.old.pip]
                 pin = direct_pin(self.job, self.pip(python).releases, dependency.direct, known)
                 earlier = first.setdefault(pin.name, dependency)
@@ -257,8 +303,9 @@ class EnvSolver:
         self, problem: EnvProblem, conda: Sequence[CondaPackage], movable: Sequence[str]
     ) -> tuple[PipProblem, Resolution]:
         """Solve pip's packages on top of conda's. Only names in `movable` may differ from conda's."""
-        job, python, owned = self.job, python_of(conda).version, _owned(conda)
+        job, python, owned = self.job, self.python(conda), _owned(conda)
         pip = self.pip(python)
+        rules = replace(problem.rules, overrides=self.applicable(problem.rules.overrides, python))
         pip.releases.load(["ray", *movable])
         requires = {
             pin: needs
@@ -271,6 +318,11 @@ class EnvSolver:
             # A version that the pip index lacks cannot be a preference, so it stays fixed.
             if _is_version(version) and not (name in movable and pip.releases.files(name, version))
         ]
+        of_base: list[Dependency] = []
+        if self._base:
+            owned = self.from_base(problem)
+            installed = [each for each in self._base.installed(owned) if _is_version(each.version)]
+            of_base = list(self._base.limits(owned, rules.overridden))
         # Prefer a release even if its locked file is gone, since it may have another file.
         kept = {pin.name: pin.version for pin in problem.old.pip if not job.upgrades(pin.name)}
         if problem.switched:
@@ -279,11 +331,13 @@ class EnvSolver:
         pip_problem = PipProblem(
             pip.releases,
             self.applicable(problem.requirements, python),
-            [*self.applicable(problem.all_limits, python), *pip.limits_for_gone(problem.old.pip)],
+            [*self.applicable(problem.all_limits, python), *of_base, *pip.limits_for_gone(problem.old.pip)],
             prefer={name: version for name, version in (kept | owned).items() if _is_version(version)},
             installed=installed,
             claims=problem.torch.claims,
             direct={n: pin for n, pin in self.direct_pins(problem, python).items() if n not in owned},
+            rules=rules,
+            from_source=job.definition.builds.keys() - set(problem.local),
         )
         # --upgrade-package asks for the newest release, even if other old pins must move for it.
         hold = problem.main.versions() if job.options.upgrade_packages else kept
@@ -305,12 +359,26 @@ class EnvSolver:
         return pip_problem, resolution
 
 
+def _report_overruling(problem: EnvProblem, env: LockedEnv) -> None:
+    versions = env.versions()
+    for name, version in env.removed.items():
+        outcome = f"is replaced by {versions[name]}" if name in versions else "is removed"
+        log.warning("the base image's %s %s %s, as the spec asks", name, version, outcome)
+    for each in (
+        each for each in problem.rules.overrides if each.name not in versions and not each.requirement.marker
+    ):
+        log.warning("%s: nothing needs %s, and an override installs nothing", each.reason, each.name)
+
+
 def _refuse_taken(problem: EnvProblem, conda: Sequence[CondaPackage]) -> None:
     """Refuse a conda package that would replace a file or a torch build that the spec names."""
     named = [dependency for dependency in problem.pip if dependency.direct] + list(problem.torch.limits)
     if taken := [dependency for dependency in named if dependency.name in _owned(conda)]:
         culprits = _conda_roots(problem, conda, {taken[0].name})
         raise ConflictError([*culprits, *taken], f"conda installs {taken[0].name} too.")
+    if excluded := sorted(_owned(conda).keys() & set(problem.rules.exclude)):
+        explanation = f"conda installs {excluded[0]}, and exclude applies only to pip's packages."
+        raise ConflictError(_conda_roots(problem, conda, {excluded[0]}), explanation)
 
 
 def _conda_roots(problem: EnvProblem, conda: Sequence[CondaPackage], names: Set[str]) -> list[Dependency]:

@@ -10,16 +10,21 @@ from builder.model.definition import Located
 from builder.model.dependency import Dependency
 from builder.model.layout import MAIN
 from builder.model.lock import CondaPackage, Lock, LockedBase, LockedDebian, LockedEnv, LockedFile, LockedRay
-from builder.model.platform import GLIBC
 from builder.model.sources import TORCH_PREFIX
+from builder.model.spec import BASE_PYTHON
 from builder.progress import log, track
-from builder.project.staleness import checksums, input_name, stale_parts
+from builder.project.staleness import checksums, input_name, rebuilt_in_folders, stale_parts
+from builder.stages.lock import following
+from builder.stages.lock.builds import with_builds
 from builder.stages.lock.conda.solver import CondaSolver, exact_spec, python_of
 from builder.stages.lock.conda.tools import newest_micromamba
+from builder.stages.lock.downloads import lock_downloads
 from builder.stages.lock.env_solver import NOTHING, EnvProblem, EnvSolver
 from builder.stages.lock.job import LockJob
+from builder.stages.lock.pip.base_env import lock_python
 from builder.stages.lock.pip.dynamic import Computed, computed_in
 from builder.stages.lock.pip.local import lock_folder
+from builder.stages.lock.pip.problem import Overruling
 from builder.stages.lock.pip.torch import TorchBuild, choose_build, implied_build, torch_dependency
 from builder.stages.lock.ray import SUPPORTED, likely_ray, ray_dependency, ray_extras, rows_for
 from builder.stages.lock.system.base import lock_base
@@ -29,19 +34,29 @@ _PIP = Dependency("pip", "every env has it")
 # torch.compile builds a small C module for each of triton's kernels.
 _FOR_TRITON = ("gcc", "libc6-dev")
 # If one of these inputs changes, every env is solved again.
-_FOR_CONDA = {"python", "as-of", "glibc", "sources.conda"}
-_FOR_PIP = {"ray", "ray.dependencies", "torch", "sources.pip"}
+_FOR_CONDA = {"python", "as-of", "glibc", "sources.conda", "same-as"}
+_FOR_PIP = {"ray", "ray.dependencies", "torch", "sources.pip", "sources.flat"}
+_FOR_DEBIAN = {"debian", "sources.apt", "apt tools", "same-as"}
 
 
 class ImageSolver:
     def __init__(self, job: LockJob, old: Lock | None) -> None:
         self._old, self._definition = old, job.definition
-        self._stale = set(stale_parts(job.definition, old) if old else checksums(job.definition))
+        self._stale = set(
+            stale_parts(job.definition, old) if old else checksums(job.definition, job.platform)
+        )
+        following.require_leader(job)
+        if old:
+            job = replace(
+                job, gone=job.gone | {pin.sha256 for pin in rebuilt_in_folders(job.definition, old)}
+            )
+        if old and job.leader and following.has_drifted(job.leader, old):
+            self._stale.add("same-as")
         self._computed = computed_in(old)
         self._job = job = replace(job, base=self._base(job))
         if old and job.base != old.base:
-            self._stale.add("debian")
-        if old and job.glibc != (old.base.glibc if old.base else GLIBC.get(old.debian.release)):
+            self._stale |= {"debian", "python"} if job.base and job.base.python else {"debian"}
+        if old and job.glibc != old.glibc:
             self._stale.add("glibc")
         if old and job.as_of and job.as_of != old.as_of:
             self._stale.add("as-of")
@@ -63,33 +78,43 @@ class ImageSolver:
             problem = self._main_problem()
             conda = self.envs.solve_conda(problem)
             program = pool.submit(self._program, conda)
-            main = self._with_local(MAIN, self._main(problem, conda))
-            if python_of(main.conda) != python_of(conda):
+            main = self._with_sources(MAIN, self._main(problem, conda))
+            if conda and python_of(main.conda) != python_of(conda):
                 program = pool.submit(self._program, main.conda)
             names = [name for name in self._definition.envs if name != MAIN]
-            baked = {name: self._with_local(name, self._baked(name, main)) for name in names}
+            baked = {name: self._with_sources(name, self._baked(name, main)) for name in names}
             if (tools := _tools_for([main, *baked.values()])) != guess:
                 debian.result()
                 debian = pool.submit(self._debian, *tools)
-            return Lock(
+            envs = [main, *baked.values()]
+            self._warn_of_unused_builds(envs)
+            lock = Lock(
                 platform=job.platform,
-                inputs=checksums(self._definition),
+                inputs=checksums(self._definition, job.platform),
                 as_of=job.as_of,
-                python=python_of(main.conda).version,
+                python=self.envs.python(main.conda),
                 ray=LockedRay(version=main.versions()["ray"], extras=ray_extras(self._definition)),
                 main=main,
                 envs=baked,
                 conda=program.result(),
-                installer=old.installer if old and job.keeps(old.installer) else self._installer(),
+                installer=self._installer() if any(env.conda or env.conda_tools() for env in envs) else None,
                 debian=debian.result(),
                 base=job.base,
             )
+        following.require_same(job, lock)
+        # These come last, so that a conflict is reported before gigabytes are downloaded.
+        return lock.model_copy(update={"downloads": job.once("downloads", lambda: lock_downloads(job, old))})
 
     def _base(self, job: LockJob) -> LockedBase | None:
         old = self._old.base if self._old and "base" not in self._stale else None
         if old and (not job.keeps(old.manifest) or job.gone & {f.sha256 for f in (old.config, *old.layers)}):
             old = None
-        return lock_base(job.project, self._definition, job.platform, keep=old)
+        keeps_python = self._definition.spec.python == BASE_PYTHON
+        keep = old if old and bool(old.python) == keeps_python else None
+        base = lock_base(job.project, self._definition, job.platform, keep=keep)
+        if base and keeps_python and not base.python:
+            return base.model_copy(update={"python": lock_python(job, base)})
+        return base
 
     def _main_problem(self) -> EnvProblem:
         """All envs share one Python and one Ray, so a baked env's limits on them apply to main too."""
@@ -97,14 +122,19 @@ class ImageSolver:
         baked = [self._problem(name) for name in definition.envs if name != MAIN]
         pythons = [d for env in baked for d in env.conda if d.name == "python"]
         rays = [d for env in baked for d in [*env.pip, *env.limits] if d.name == "ray"]
-        python = Dependency(f"python={definition.spec.python}", definition.origin("python"))
+        python = following.shared_python(job := self._job)
+        if asked := definition.spec.python:
+            python.insert(0, Dependency(f"python={asked}", definition.origin("python")))
+        shared = following.shared_limits(job, own.rules.overridden)
         torch = [torch_dependency(self._job, definition.spec.torch)] if definition.spec.torch else []
         baked_conda = {input_name(name, "conda") for name in definition.envs} if pythons else set()
         return replace(
             own,
-            conda=[python, _PIP, *own.conda, *pythons],
-            pip=[ray_dependency(definition), *torch, *own.pip],
+            conda=[*python, _PIP, *own.conda, *pythons],
+            pip=[ray_dependency(job), *torch, *own.pip, *[_PIP] * (asked == BASE_PYTHON)],
             limits=[SUPPORTED, *own.limits, *rays],
+            main=job.leader.main if job.leader else NOTHING,
+            shared=shared,
             conda_is_current=own.conda_is_current and not self._stale & baked_conda,
         )
 
@@ -116,11 +146,30 @@ class ImageSolver:
         for package in request.folders:
             if origin := package.computed_at:
                 pip += [Dependency(text, origin) for text in self._computed.get((name, package.name), ())]
-        return EnvProblem(conda, pip, limits, old, current, switched="ray.dependencies" in self._stale)
+        table = "packages" if name == MAIN else f"envs.{name}"
+        rules = Overruling(
+            table, _dependencies(request.overrides), request.exclude, request.no_deps, request.pre
+        )
+        local, switched = {package.name for package in request.folders}, "ray.dependencies" in self._stale
+        return EnvProblem(conda, pip, limits, old, current, switched=switched, rules=rules, local=local)
+
+    def _with_sources(self, name: str, env: LockedEnv) -> LockedEnv:
+        inputs = {*_FOR_CONDA, *_FOR_PIP, *self._stale_builds, input_name(name, "local")}
+        env = self._with_local(name, env)
+        return with_builds(self.envs, name, self._problem(name), env, is_current=not self._stale & inputs)
+
+    @property
+    def _stale_builds(self) -> set[str]:
+        return {part for part in self._stale if part.startswith("sdists.")}
+
+    def _warn_of_unused_builds(self, envs: Iterable[LockedEnv]) -> None:
+        built = {source.name for env in envs for source in env.sources()}
+        for build in (build for name, build in self._definition.builds.items() if name not in built):
+            log.warning("%s: no env takes %s with pip, so this table has no effect", build.origin, build.name)
 
     def _with_local(self, name: str, env: LockedEnv) -> LockedEnv:
         """Add what builds the env's local packages. Each takes the place of a release of its name."""
-        job, problem, python = self._job, self._problem(name), python_of(env.conda).version
+        job, problem, python = self._job, self._problem(name), self.envs.python(env.conda)
         old = {folder.name: folder for folder in problem.old.local}
         inputs = {"python", "as-of", "glibc", "sources.pip", input_name(name, "local")}
         limits, local = self.envs.applicable(problem.limits, python), {}
@@ -138,12 +187,12 @@ class ImageSolver:
             requires = self._computed.get((name, package.name), ()) if package.computed_at else ()
             local[package.name] = folder.model_copy(update={"requires": requires})
         pip = tuple(pin for pin in env.pip if pin.name not in local)
-        return LockedEnv(conda=env.conda, pip=pip, local=tuple(local[key] for key in sorted(local)))
+        return env.model_copy(update={"pip": pip, "local": tuple(local[key] for key in sorted(local))})
 
     def _main(self, problem: EnvProblem, conda: tuple[CondaPackage, ...]) -> LockedEnv:
-        job, python = self._job, python_of(conda).version
+        job, python = self._job, self.envs.python(conda)
         # Skip the spec's Ray version and SUPPORTED, which come first. `likely_ray` checks those itself.
-        others = [*problem.pip[1:], *problem.limits[1:]]
+        others = [*problem.pip[1:], *problem.limits[1:], *problem.shared]
         on_ray = self.envs.applicable((d for d in others if d.name == "ray"), python)
         kept = None if job.upgrades("ray") else problem.old.versions().get("ray")
         unchanged = kept and conda == problem.old.conda and all(d.admits(kept) for d in on_ray)
@@ -152,7 +201,8 @@ class ImageSolver:
         with track("Solve the main env's pip packages"):
             nightly = self.envs.direct_pins(problem, python).get("ray")
             releases = self.envs.pip(python).releases
-            ray = nightly.version if nightly else likely_ray(job, releases, on_ray, kept)
+            ray = nightly.version if nightly else self.envs.from_base(problem).get("ray")
+            ray = ray or likely_ray(job, releases, on_ray, kept)
             problem = replace(problem, torch=self._torch(problem, python))
             seen: set[str] = set()
             while True:
@@ -200,7 +250,9 @@ class ImageSolver:
         return env
 
     def _torch(self, main: EnvProblem, python: str) -> TorchBuild:
-        dependencies = self.envs.applicable([*main.pip, *main.limits], python)
+        dependencies = self.envs.applicable(
+            [*main.pip, *main.limits, *main.shared, *main.rules.overrides], python
+        )
         indexes = self._definition.envs[MAIN].indexes
         if not (torch := self._definition.spec.torch):
             return implied_build(dependencies, indexes, self._job.platform)
@@ -219,8 +271,8 @@ class ImageSolver:
 
     def _is_current(self, name: str) -> bool:
         """Whether this env's old pins can be kept without solving it again."""
-        old, own = self._old, {input_name(name, kind) for kind in ("conda", "pip", "local")}
-        if not old or self._stale & {*_FOR_CONDA, *_FOR_PIP, *own}:
+        old, own = self._old, {input_name(name, kind) for kind in ("conda", "pip", "overruled", "local")}
+        if not old or self._stale & {*_FOR_CONDA, *_FOR_PIP, *self._stale_builds, *own}:
             return False
         env = old.all_envs[name]
         versions = env.versions()
@@ -232,7 +284,11 @@ class ImageSolver:
         return all(map(self._job.keeps, pins))
 
     def _program(self, main: Sequence[CondaPackage]) -> tuple[CondaPackage, ...]:
-        old = self._old
+        old, leader = self._old, self._job.leader
+        if not main:
+            return ()
+        if leader and leader.conda and leader.glibc == self._job.glibc:
+            return leader.conda
         if old and main == old.main.conda and self._keeps(old.conda) and not self._stale & _FOR_CONDA:
             return old.conda
         with track("Solve the conda program"):
@@ -240,17 +296,21 @@ class ImageSolver:
             return tuple(self._conda.solve_program(kept, main))
 
     def _installer(self) -> CondaPackage:
-        return newest_micromamba(self._job, self._conda.channels, self._job.platform.conda_subdir)
+        job, old = self._job, self._old and self._old.installer
+        if old and job.keeps(old):
+            return old
+        return newest_micromamba(job, self._conda.channels, job.platform.conda_subdir)
 
     def _debian(self, compilers: bool, triton: bool) -> LockedDebian:
         job, definition, old = self._job, self._definition, self._old
         same_tools = old and (compilers, triton) == _tools_for(old.all_envs.values())
-        if old and same_tools and "debian" not in self._stale and self._keeps(old.debian.packages):
+        if old and same_tools and not self._stale & _FOR_DEBIAN and self._keeps(old.debian.packages):
             return old.debian
         keep = None
         if old:
             packages = tuple(filter(job.keeps, old.debian.packages))
             keep = LockedDebian(release=old.debian.release, packages=packages)
+        keep = following.with_leaders_debian(job, keep)
         apt = definition.apt + [Located(name, definition.origin("torch")) for name in _FOR_TRITON if triton]
         return solve_debian(
             job.project, definition, job.platform, apt, compilers=compilers, keep=keep, base=job.base

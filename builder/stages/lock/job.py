@@ -1,11 +1,12 @@
 """What every part of one run of `lock` shares."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from packaging.utils import canonicalize_name
 
@@ -20,6 +21,9 @@ from builder.model.sources import PYPI, TORCH_PREFIX
 from builder.once import Once
 from builder.progress import log
 from builder.project import Project
+
+BaseReader = Callable[[Project, Definition, Platform, LockedBase], Any]
+"""Runs the base image's own Python, and gives its description of itself."""
 
 
 def end_of(day: date) -> datetime:
@@ -40,10 +44,16 @@ class LockJob:
     undated: set[str] = field(default_factory=set)
     """The sources that the cut-off could not be applied to, since they give no upload times."""
     once: Once = field(default_factory=Once)
+    read_base: BaseReader | None = None
 
     @cached_property
     def sources(self) -> Sources:
         return Sources(self.project.settings, self.project.cache, self.definition, self.platform)
+
+    @property
+    def leader(self) -> Lock | None:
+        """The lock of the image that this one is `same-as`."""
+        return self.definition.leading_lock(self.platform)
 
     @property
     def glibc(self) -> str:
@@ -56,7 +66,14 @@ class LockJob:
     @cached_property
     def exempt(self) -> frozenset[str]:
         """Hashes of the files that the cut-off does not apply to."""
-        return frozenset(() if self.as_of else (file.sha256 for file in self.options.already_locked))
+        return frozenset(file.sha256 for file in self.exempt_files)
+
+    @property
+    def exempt_files(self) -> list[LockedFile]:
+        return [
+            *(() if self.as_of else self.options.already_locked),
+            *(self.leader.files() if self.leader else ()),
+        ]
 
     def offers(self, sha256: str | None, released: datetime | None) -> bool:
         late = self.cutoff and released and released.replace(tzinfo=released.tzinfo or UTC) > self.cutoff

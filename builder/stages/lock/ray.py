@@ -9,6 +9,7 @@ from builder.model.definition import Definition
 from builder.model.dependency import Dependency
 from builder.model.incompatibilities import Incompatibility, known_incompatibilities
 from builder.model.ray_extras import Extras
+from builder.model.sources import ray_wheel
 from builder.model.spec_values import version_range
 from builder.progress import log
 from builder.stages.lock.conflicts import ConflictError
@@ -30,11 +31,17 @@ def ray_extras(definition: Definition) -> tuple[str, ...]:
     return tuple(sorted(set(map(canonicalize_name, definition.spec.ray.extras))))
 
 
-def ray_dependency(definition: Definition) -> Dependency:
+def ray_dependency(job: LockJob) -> Dependency:
+    definition = job.definition
+    name = f"ray[{','.join(ray_extras(definition))}]"
+    if wheel := ray_wheel(definition, job.platform):
+        if not wheel.address.partition("?")[0].endswith(".whl"):
+            raise InputError(
+                "wheel does not name a wheel", "Give the address or path of a .whl file.", wheel.origin
+            )
+        return Dependency(f"{name} @ {wheel.location}", wheel.origin)
     versions = version_range(definition.spec.ray.version or "")
-    return Dependency(
-        f"ray[{','.join(ray_extras(definition))}]{versions}", definition.origin("ray", "version")
-    )
+    return Dependency(f"{name}{versions}", definition.origin("ray", "version"))
 
 
 def likely_ray(job: LockJob, releases: Releases, on_ray: Sequence[Dependency], kept: str | None) -> str:
@@ -59,7 +66,7 @@ def likely_ray(job: LockJob, releases: Releases, on_ray: Sequence[Dependency], k
         cause = f"Ray {asked} has no wheel for Python {releases.python} on {job.platform}"
         raise InputError(cause, f"Ray {matching[-1]} has wheels for Python: {pythons}. {others}", origin)
     if not (agreed := [version for version in candidates if all(limit.admits(version) for limit in on_ray)]):
-        raise ConflictError([ray_dependency(job.definition), *on_ray], "Every env has the same Ray.")
+        raise ConflictError([ray_dependency(job), *on_ray], "Every env has the same Ray.")
     return kept if kept in agreed else agreed[-1]
 
 

@@ -22,9 +22,11 @@ from builder.project.staleness import require_current, stale_parts
 from builder.stages.lock.blockers import report_blockers
 from builder.stages.lock.holds import holds_path, respect_holds
 from builder.stages.lock.image_solver import ImageSolver
-from builder.stages.lock.job import LockJob
+from builder.stages.lock.job import BaseReader, LockJob
 from builder.stages.lock.pip.dynamic import WheelReader, solve_with_wheels
+from builder.stages.lock.pip.explaining import PipConflictError
 from builder.stages.lock.pip.export import agrees, requirements_name, requirements_text
+from builder.stages.lock.pip.way_out import way_out
 
 
 def lock_image(
@@ -33,6 +35,7 @@ def lock_image(
     platform: Platform,
     options: LockOptions,
     read_wheels: WheelReader | None = None,
+    read_base: BaseReader | None = None,
 ) -> LockReport:
     path = project.lock_path(definition.name, platform)
     old = project.read_lock(definition.name, platform)
@@ -50,10 +53,21 @@ def lock_image(
         as_of = old.as_of
     with project.cache.scratch() as scratch:
         job = LockJob(
-            project, definition, platform, options, as_of, frozenset(f.sha256 for f in gone), scratch
+            project,
+            definition,
+            platform,
+            options,
+            as_of,
+            frozenset(f.sha256 for f in gone),
+            scratch,
+            read_base=read_base,
         )
         solver = ImageSolver(job, old)
-        lock = solve_with_wheels(job, old, solver.solve, read_wheels)
+        try:
+            lock = solve_with_wheels(job, old, solver.solve, read_wheels)
+        except PipConflictError as conflict:
+            conflict.remedy = " ".join(filter(None, [conflict.remedy, way_out(solver.envs.job, conflict)]))
+            raise
         lock, holds = respect_holds(job, old, lock) if old else (lock, [])
         written = write_lock(job, solver, lock, old, holds)
         report_blockers(solver.envs, lock)

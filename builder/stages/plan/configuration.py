@@ -18,25 +18,45 @@ from builder.model.layout import (
     MAIN_PREFIX,
     SYSTEM_PATH,
     UID,
-    prefix_of,
-    site_packages,
 )
 from builder.model.lock import Lock
 from builder.model.target import Target
 from builder.progress import log
+from builder.stages.plan.downloads import hub_variables
 
 CREATED = "1980-01-01T00:00:00Z"
+HERMETIC_LABEL = "dev.imagebuild.hermetic"
 _GKE_DRIVER = {
     "PATH": ["/usr/local/nvidia/bin"],
     "LD_LIBRARY_PATH": ["/usr/local/nvidia/lib64", "/usr/local/nvidia/lib"],
 }
 
 
-def run_variables(target: Target) -> list[str]:
+def run_variables(target: Target) -> dict[str, str]:
     """The environment of [[run]] commands. The [runtime] settings do not apply to them."""
-    fixed = {"HOME": "/root", "LANG": "C.UTF-8", "PYTHONHASHSEED": "0", "SOURCE_DATE_EPOCH": EPOCH}
-    values = {**_search_paths(target.lock), **target.activation, **fixed}
-    return [f"{name}={value}" for name, value in values.items()]
+    fixed = {"HOME": "/root", "LANG": "C.UTF-8", "PYTHONHASHSEED": "0", "SOURCE_DATE_EPOCH": str(EPOCH)}
+    below = target.base_variables if target.lock.base_python else {}
+    return {
+        **below,
+        **_search_paths(target.lock),
+        **target.activation,
+        **hub_variables(target.definition),
+        **fixed,
+    }
+
+
+def inherited_variables(target: Target) -> dict[str, str]:
+    """The base image's variables that a build sees. Its own Python may depend on any of them."""
+    if target.lock.base_python:
+        return dict(target.base_variables)
+    return {
+        str(name): value for name, value in (target.lock.base.variables if target.lock.base else {}).items()
+    }
+
+
+def python_variables(base_variables: Mapping[str, str]) -> list[str]:
+    """Assignments with which the base image's Python finds the packages that it will find in the image."""
+    return [f"{name}={value}" for name, value in {**base_variables, "HOME": HOME}.items()]
 
 
 def before_activation(lock: Lock, base_variables: Mapping[str, str]) -> dict[str, str]:
@@ -46,7 +66,11 @@ def before_activation(lock: Lock, base_variables: Mapping[str, str]) -> dict[str
 
 def _search_paths(lock: Lock) -> dict[str, str]:
     below = lock.base.variables if lock.base else {}
-    paths = {"PATH": runtime.search_path(below.get("PATH", SYSTEM_PATH))}
+    system, programs = below.get("PATH", SYSTEM_PATH), f"{lock.prefix()}/bin"
+    if not lock.base_python:
+        paths = {"PATH": runtime.search_path(system)}
+    else:
+        paths = {"PATH": system if programs in system.split(":") else f"{programs}:{system}"}
     return paths | ({"LD_LIBRARY_PATH": libraries} if (libraries := below.get("LD_LIBRARY_PATH")) else {})
 
 
@@ -55,6 +79,7 @@ def variables(target: Target) -> dict[str, str]:
         **_search_paths(target.lock),
         **runtime.preloading(target.lock.main.versions()),
         **target.activation,
+        **hub_variables(target.definition),
     }
     if cuda_facts(target.lock):
         # GKE mounts the driver under /usr/local/nvidia. NVIDIA_VISIBLE_DEVICES and CUDA_VERSION stay
@@ -64,7 +89,11 @@ def variables(target: Target) -> dict[str, str]:
         env["NVIDIA_DRIVER_CAPABILITIES"] = "compute,utility"
     if target.lock.base and target.lock.base.is_nvidias:
         env["NVIDIA_VISIBLE_DEVICES"] = "void"  # NVIDIA's images say "all".
-    return runtime.environment(target.definition.spec.runtime, env, target.base_variables)
+    settings = target.definition.spec.runtime
+    found = runtime.environment(settings, env, target.base_variables)
+    if target.lock.base_python and "RAY_CONDA_HOME" not in settings.env:
+        del found["RAY_CONDA_HOME"]
+    return found
 
 
 def check_variables(target: Target) -> None:
@@ -83,19 +112,25 @@ def check_variables(target: Target) -> None:
     if not system:
         raise InputError("this PATH lacks /usr/bin, so the image would find no shell", remedy, origin)
     may_have_python = target.lock.base or any(p.name == "python3" for p in target.lock.debian.group("apt"))
-    if f"{MAIN_PREFIX}/bin" not in folders:
-        log.warning("%s: this PATH lacks %s/bin, which has python and ray. %s", origin, MAIN_PREFIX, remedy)
-    elif may_have_python and system[0] < folders.index(f"{MAIN_PREFIX}/bin"):
+    if (programs := f"{target.lock.prefix()}/bin") not in folders:
+        log.warning("%s: this PATH lacks %s, which has python and ray. %s", origin, programs, remedy)
+    elif may_have_python and system[0] < folders.index(programs):
         log.warning("%s: with this PATH, the system's python3 hides the one that has Ray. %s", origin, remedy)
 
 
 def image_config(target: Target) -> dict[str, Any]:
+    settings = target.definition.spec.runtime
+    # As in a Dockerfile, a new entrypoint does not get the old arguments.
+    default_cmd = [] if settings.entrypoint else ["bash"]
     return {
-        "User": str(UID),  # A number, which Kubernetes' runAsNonRoot can check.
-        "WorkingDir": target.definition.spec.runtime.workdir,
+        "User": str(
+            UID if settings.user == "ray" else 0
+        ),  # A number, which Kubernetes' runAsNonRoot can check.
+        "WorkingDir": settings.workdir,
         "Env": [f"{name}={value}" for name, value in sorted(variables(target).items())],
-        "Cmd": ["bash"],
-        "Labels": _labels(target),
+        **({} if settings.entrypoint is None else {"Entrypoint": settings.entrypoint}),
+        "Cmd": default_cmd if settings.cmd is None else settings.cmd,
+        "Labels": _labels(target) | dict(sorted(settings.labels.items())),
     }
 
 
@@ -116,6 +151,8 @@ def _labels(target: Target) -> dict[str, str]:
         "dev.imagebuild.ray": lock.ray.version,
         "dev.imagebuild.lock": f"sha256:{checksum}",
     }
+    if not target.definition.spec.is_hermetic:
+        labels[HERMETIC_LABEL] = "false"
     if lock.base:
         labels["org.opencontainers.image.base.digest"] = f"sha256:{lock.base.manifest.sha256}"
     if cuda := cuda_facts(lock):
@@ -127,20 +164,19 @@ def _labels(target: Target) -> dict[str, str]:
 
 def settings_files(target: Target) -> dict[str, bytes]:
     """The image's settings files, keyed by path relative to the root."""
-    settings = target.definition.spec.runtime
-    files = runtime.settings_files(settings, target.lock.python) | {
-        "/etc/profile.d/imagebuild.sh": (
-            "# Debian's /etc/profile has just reset PATH.\n"
-            f"export PATH={shlex.quote(variables(target)['PATH'])}\n"
-            f". {CONDA_PREFIX}/etc/profile.d/conda.sh\n"
-        ),
-        f"{CONDA_PREFIX}/.condarc": "channels: [conda-forge]\nnotify_outdated_conda: false\n",
-    }
+    settings, lock = target.definition.spec.runtime, target.lock
+    files = runtime.settings_files(settings, f"{lock.prefix()}/{lock.site_packages}")
+    profile = "# Debian's /etc/profile has just reset PATH.\n"
+    profile += f"export PATH={shlex.quote(variables(target)['PATH'])}\n"
+    if not lock.base_python:
+        profile += f". {CONDA_PREFIX}/etc/profile.d/conda.sh\n"
+        files[f"{CONDA_PREFIX}/.condarc"] = "channels: [conda-forge]\nnotify_outdated_conda: false\n"
+    files["/etc/profile.d/imagebuild.sh"] = profile
     for name, env in target.definition.envs.items():
-        prefix = prefix_of(name)
+        prefix = lock.prefix(name)
         if settings.python_path:
             # Unlike PYTHONPATH, this survives a pod or a runtime env that sets its own.
-            path_file = f"{prefix}/{site_packages(target.lock.python)}/imagebuild.pth"
+            path_file = f"{prefix}/{lock.site_packages}/imagebuild.pth"
             files[path_file] = "".join(f"{folder}\n" for folder in settings.python_path)
         if name != MAIN and (scripts := _leaving_main(target)):
             # conda runs these in order of their names to activate, and in reverse to deactivate.

@@ -1,6 +1,5 @@
 """The inputs of the step that builds a local package's wheel."""
 
-import json
 import posixpath
 import stat
 from collections import Counter
@@ -18,8 +17,6 @@ from builder.progress import log
 from builder.stages.plan.local_sources import source_files, tracked
 
 MAX_SOURCE_BYTES = 1_000_000_000
-# Hatch drops a whole .gitignore if a pattern, such as `.*` or `tmp`, matches the project's own path.
-_ROOT = "/wheel-source"
 # Each of these gives a backend the version that it would otherwise ask git for.
 _VERSION_VARIABLES = (
     *("SETUPTOOLS_SCM_PRETEND_VERSION", "PDM_BUILD_SCM_VERSION", "PBR_VERSION"),
@@ -27,8 +24,10 @@ _VERSION_VARIABLES = (
 )
 
 
-def build_files(package: LocalPackage, locked: LockedFolder, target: Target) -> dict[str, Input]:
-    """The source, the build requirements, and the settings for build_local.py."""
+def folder_inputs(
+    package: LocalPackage, locked: LockedFolder, target: Target
+) -> tuple[dict[str, Input], dict[str, object]]:
+    """The package's files, and its own settings for build_source.py."""
     try:
         sources = source_files(package, target)
         _refuse_huge(package, sources)
@@ -43,18 +42,14 @@ def build_files(package: LocalPackage, locked: LockedFolder, target: Target) -> 
     is_stated = package.build.asks_git and package.version not in ("0", "0.0.0")
     version = locked.version or (package.version if is_stated else None)
     lists_files = "setuptools-scm" in package.build.tools and "PKG-INFO" not in sources
-    settings = {
+    return files, {
         "name": package.name,
-        "root": _ROOT,
         "folder": folder,
         "backend": package.build.backend,
         "backend_path": package.build.backend_path,
-        "locked": {tool.name: tool.version for tool in locked.build_requires},
         "variables": dict.fromkeys(_VERSION_VARIABLES, version) if version else {},
         "tracked": tracked(package, set(sources)) if lists_files else [],
     }
-    tools = {f"requires/{tool.file}": tool for tool in locked.build_requires}
-    return {**files, **tools, "build.json": json.dumps(settings).encode()}
 
 
 def warn_of_new_tag(package: LocalPackage, locked: LockedFolder, target: Target) -> None:

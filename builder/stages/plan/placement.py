@@ -1,7 +1,9 @@
 """The app step in the terms of `scripts/place_files.py`."""
 
+import posixpath
+
 from builder.model.layout import CONDA_PREFIX, GID, MAIN_PREFIX, UID
-from builder.model.plan import App, AppFile
+from builder.model.plan import App, AppFile, CopiedFolder
 from builder.stages.plan.scripts.place_files import Copy, Node
 
 USERS_FOLDER = Node("folder", 0o755, UID, GID)
@@ -15,14 +17,25 @@ def sources(step: App) -> dict[str, AppFile]:
 
 
 def copies(step: App) -> list[Copy]:
-    def node(number: int, file: AppFile) -> Node:
+    return [_copy(number, copy) for number, copy in enumerate(step.copies, 1)]
+
+
+def _copy(number: int, copy: CopiedFolder) -> Copy:
+    mode = copy.mode
+    # Whoever may read a folder may also enter it.
+    folder = USERS_FOLDER if mode is None else USERS_FOLDER._replace(mode=mode | (mode & 0o444) >> 2)
+
+    def node(file: AppFile) -> Node:
         if file.link is not None:
             return Node("link", 0o777, UID, GID, file.link)
         if not file.sha256:
-            return USERS_FOLDER
-        return Node("file", 0o755 if file.executable else 0o644, UID, GID, source=f"{number}/{file.path}")
+            return folder
+        own = 0o755 if file.executable else 0o644
+        return Node("file", own if mode is None else mode, UID, GID, source=f"{number}/{file.path}")
 
-    return [
-        Copy(copy.folder, {f.path: node(number, f) for f in copy.files}, copy.own_name, copy.written_at)
-        for number, copy in enumerate(step.copies, 1)
-    ]
+    top, nodes = copy.folder, {file.path: node(file) for file in copy.files}
+    if mode is not None and copy.is_folder and top != "/":
+        # The mode applies to the copied folder too, so that is placed as one of its parent's files.
+        top, name = posixpath.split(top)
+        nodes = {name: folder} | {f"{name}/{path}": each for path, each in nodes.items()}
+    return Copy(top, nodes, copy.own_name, copy.written_at)

@@ -13,7 +13,7 @@ from builder.adapters.files import file_sha256, read_text
 from builder.errors import InputError, Origin, shown
 from builder.formats.dockerignore import Ignored
 from builder.model.definition import Definition
-from builder.model.layout import CONDA_PREFIX, HOME, LOCK_PATH, MAIN_PREFIX
+from builder.model.layout import HOME, LOCK_PATH
 from builder.model.plan import AppFile, CopiedFolder
 from builder.model.target import Target
 from builder.progress import log
@@ -52,16 +52,22 @@ def read_copies(target: Target) -> tuple[CopiedFolder, ...]:
             log.warning("%s: left out the sockets, pipes and devices in the folder", origin)
         if not files:
             log.warning("%s: nothing to copy; the folder is empty, or all of it is ignored", origin)
-        copies.append(CopiedFolder(to, files, own_name, str(definition.origin("copy", index, "to"))))
+        mode = int(copy.mode, 8) if copy.mode else None
+        copies.append(
+            CopiedFolder(
+                to, files, own_name, str(definition.origin("copy", index, "to")), mode, source.is_dir()
+            )
+        )
     if workdir not in (HOME, "/", *(copy.folder for copy in copies)):
         copies.append(CopiedFolder(workdir, (), written_at=str(definition.origin("runtime", "workdir"))))
     return tuple(copies)
 
 
-def reach_prefixes(copies: Iterable[CopiedFolder]) -> bool:
-    """Whether a copy lands in a conda prefix, where its place depends on the folders of the packages."""
+def reach(copies: Iterable[CopiedFolder], folders: Iterable[str]) -> bool:
+    """Whether a copied file lands in one of these folders."""
+    starts = tuple(posixpath.join(_normal(folder), "") for folder in folders)
     paths = (posixpath.join(copy.folder, file.path, "") for copy in copies for file in copy.files)
-    return any(path.startswith((f"{CONDA_PREFIX}/", f"{MAIN_PREFIX}/")) for path in paths)
+    return any(path.startswith(starts) for path in paths)
 
 
 def _normal(path: str) -> str:

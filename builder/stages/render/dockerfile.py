@@ -7,14 +7,14 @@ from collections.abc import Iterable
 import jinja2
 
 from builder.adapters.files import write_file
-from builder.model.layout import prefix_of
-from builder.model.plan import WORK, App, Conda, Files, Plan, Script, Sdist, Wheels
+from builder.model.downloads import Downloaded
+from builder.model.plan import WORK, App, Commands, Conda, Files, Plan, Sdist, Wheels
 from builder.model.reference import Reference
 from builder.model.target import Target
 from builder.progress import log
 from builder.stages.plan.configuration import system_name
 
-_SYSTEM = ("base", "system", "apt")
+_SYSTEM = ("base", "system", "apt", "python")
 
 
 def write_dockerfile(target: Target, plan: Plan) -> None:
@@ -30,15 +30,14 @@ def dockerfile(target: Target, plan: Plan) -> str:
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"quoted": quoted, "words": words, "prefix": prefix_of}
-    for kind in (App, Conda, Files, Script, Sdist):
+    environment.filters |= {"quoted": quoted, "words": words}
+    for kind in (Commands, Files, Sdist):
         environment.tests[kind.__name__.lower()] = lambda step, kind=kind: isinstance(step, kind)
     variables = dict(entry.split("=", 1) for entry in plan.config["Env"])
-    for name in (name for name, value in variables.items() if re.search(r"[\r\n]", value)):
-        origin = target.definition.origin("runtime", "env", name)
-        log.warning(
-            "%s: a Dockerfile's ENV cannot hold a line break, so there %s has \\n as text", origin, name
-        )
+    for key, instruction, values in (("env", "ENV", variables), ("labels", "LABEL", plan.config["Labels"])):
+        for name in (name for name, value in values.items() if re.search(r"[\r\n]", value)):
+            message = "%s: a Dockerfile's %s cannot hold a line break, so there %s has \\n as text"
+            log.warning(message, target.definition.origin("runtime", key, name), instruction, name)
     steps, base_image = plan.all_steps, target.definition.spec.base.image
     return environment.get_template("Dockerfile.j2").render(
         target=target,
@@ -47,6 +46,7 @@ def dockerfile(target: Target, plan: Plan) -> str:
         variables=variables,
         steps={step.name: step for step in steps},
         sdists=[step for step in steps if isinstance(step, Sdist)],
+        placed=[step.name for step in plan.steps if isinstance(step, App | Downloaded)],
         top=[s for s in plan.steps if not isinstance(s, Conda | Wheels) and s.name not in _SYSTEM],
         system=system_name(target.lock),
         base=Reference.parse(base_image).name if base_image else None,

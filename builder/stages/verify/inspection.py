@@ -17,6 +17,7 @@ from builder.model.lock import Lock
 from builder.model.ray_extras import CHECKED, Extras
 from builder.model.target import Target
 from builder.project.lock_file import parse_lock
+from builder.stages.plan.configuration import HERMETIC_LABEL
 from builder.stages.verify.environment import InstalledEnv
 from builder.stages.verify.host import SH, glob
 from builder.stages.verify.pod import Crash, Interpreter, Pod
@@ -34,6 +35,7 @@ class InspectedImage:
     baked: Mapping[str, InstalledEnv | None]
     """Conda envs by name; None for one that has no working Python."""
     conda_root: str | None
+    is_hermetic: bool = True
 
     @property
     def ray(self) -> str:
@@ -67,7 +69,9 @@ class InspectedImage:
         return spec.replace("{spec}", shown(self.target.definition.path) if self.target else "the spec")
 
 
-def inspect_image(pod: Pod, reference: str, target: Target | None) -> InspectedImage:
+def inspect_image(
+    pod: Pod, reference: str, target: Target | None, labels: Mapping[str, str]
+) -> InspectedImage:
     """Inspect the image, and set the pod's `interpreter` to the Python that has Ray."""
     main = _find_ray(pod, reference)
     if Version(main.versions["ray"]).release < (2, 9):
@@ -78,9 +82,11 @@ def inspect_image(pod: Pod, reference: str, target: Target | None) -> InspectedI
     if not lock and (file := host.file(layout.LOCK_PATH)).exists and (text := file.content_string):
         lock = parse_lock(text, Path(layout.LOCK_PATH))
     root, found = _find_conda(host, pod.host(), main)
+    if lock and lock.base_python:
+        found = {}  # The base image's own conda envs were not made for Ray.
     prefixes = {name: layout.prefix_of(name) for name in (lock.envs if lock else ())} | found
     baked = {name: _inventory(pod, name, f"{prefix}/bin/python") for name, prefix in sorted(prefixes.items())}
-    return InspectedImage(target, lock, main, baked, root)
+    return InspectedImage(target, lock, main, baked, root, labels.get(HERMETIC_LABEL) != "false")
 
 
 def _find_conda(host: Host, ray_shell: Host, main: InstalledEnv) -> tuple[str | None, dict[str, str]]:

@@ -29,7 +29,11 @@ def _named_in(target: Target, env: str, contents: EnvContents) -> Iterator[tuple
     request = target.definition.envs[env]
     pip = [Dependency(line.text, line.origin) for line in request.pip]
     names = ["ray", *(["torch"] if target.definition.spec.torch and env == MAIN else [])]
-    names += [each.name for each in pip if each.applies(target.platform, target.lock.python)]
+    names += [
+        each.name
+        for each in pip
+        if each.applies(target.platform, target.lock.python) and each.name not in request.exclude
+    ]
     # Only a local package's wheel knows its name for certain.
     names += [each.name for each in contents.packages if each.is_local]
     yield from ((name, contents.distribution(name)) for name in names)

@@ -45,6 +45,7 @@ class Testbed:
         self.image_id: str = about["Id"]
         settings = (about["Config"] or {}).get("Env") or ()
         self.variables: dict[str, str] = dict(setting.partition("=")[::2] for setting in settings)
+        self.labels: dict[str, str] = (about["Config"] or {}).get("Labels") or {}
         self.deadline = Deadline()
         self.nodes: list[Node] = []
         self.token = secrets.token_hex(32)
@@ -57,7 +58,7 @@ class Testbed:
 
     @cached_property
     def image(self) -> InspectedImage:
-        return inspect_image(self.pod, self.reference, self.target)
+        return inspect_image(self.pod, self.reference, self.target, self.labels)
 
     @cached_property
     def pod(self) -> Pod:

@@ -17,7 +17,7 @@ from builder.project import Project
 from builder.project.staleness import checksums
 from builder.stages.plan import local_packages
 from builder.stages.plan.scripts import local_needs
-from builder.stages.plan.scripts.build_local import UNLOCKED
+from builder.stages.plan.scripts.build_source import UNLOCKED
 from builder.stages.plan.scripts.local_needs import unmet
 from builder.stages.plan.steps import plan_image
 from tests.conftest import REPOSITORY
@@ -131,7 +131,7 @@ def run_build(step, work, more=""):
     made = step({"app/pyproject.toml": files["pyproject.toml"], "app/backend.py": files["backend.py"] + more})
     settings = json.loads(made.files["build.json"]) | {"root": str(work / "root")}
     write_files(work, made.files | {"build.json": json.dumps(settings)})
-    return subprocess.run([sys.executable, work / "build_local.py"], capture_output=True, text=True)
+    return subprocess.run([sys.executable, work / "build_source.py"], capture_output=True, text=True)
 
 
 def test_the_wheel_is_marked_as_a_folders_and_its_record_is_true(step, tmp_path):

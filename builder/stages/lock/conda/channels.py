@@ -172,7 +172,7 @@ class Channels:
     def _exempt(self) -> list[RepoDataRecord]:
         """Locked packages newer than the cut-off, backdated because rattler allows no exceptions."""
         job = self._job
-        names = {file.name for file in job.options.already_locked if isinstance(file, CondaPackage)}
+        names = {file.name for file in job.exempt_files if isinstance(file, CondaPackage)}
         locked = [record for record in self.records(names) if hash_of(record) in job.exempt] if names else []
         late = [record for record in locked if not job.offers(None, released(record))]
         for record in late:

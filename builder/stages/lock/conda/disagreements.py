@@ -42,6 +42,8 @@ class Disagreement:
 
 
 def disagreements(job: LockJob, packages: Sequence[CondaPackage]) -> list[Disagreement]:
+    if not packages:
+        return []
     markers = {**job.platform.markers(python_of(packages).version), "extra": ""}
     providers = {name: package for package in packages for name in package.versions()}
     requires = distributions(job, [package for package in packages if package.provides])

@@ -112,6 +112,10 @@ class CondaSolver:
         # This is imagebuild's own tool, so rattler's solution is enough. That saves a conda-lock run.
         return self._pins(records)
 
+    def solve_tools(self, specs: Sequence[Dependency], prefer: Sequence[CondaPackage]) -> list[CondaPackage]:
+        """Solve packages that stay out of the image."""
+        return self._pins(self._presolve(specs, prefer, {}))
+
     def _solve(
         self, specs: Sequence[Dependency], prefer: Sequence[CondaPackage], limits: Limits
     ) -> list[CondaPackage]:

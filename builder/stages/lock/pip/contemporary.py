@@ -13,8 +13,9 @@ from builder.model.lock import LockedEnv
 from builder.model.locking import LockOptions
 from builder.progress import log
 from builder.stages.lock.job import LockJob, end_of
+from builder.stages.lock.pip.problem import PipProblem, Resolution
 from builder.stages.lock.pip.releases import Releases
-from builder.stages.lock.pip.resolvers import PipProblem, Resolution, resolve_with_uv
+from builder.stages.lock.pip.resolvers import resolve_with_uv
 from builder.stages.lock.pip.solver import PipSolver
 
 _KEY = 'dependencies = "contemporary"'
@@ -22,10 +23,7 @@ _KEY = 'dependencies = "contemporary"'
 
 def needed_by_ray(env: LockedEnv) -> set[str]:
     """The packages that pip installs for Ray, directly or indirectly."""
-    needs, reached = {pin.name: pin.needs for pin in env.pip}, {"ray"}
-    while more := {need for name in reached for need in needs.get(name, ())} - reached:
-        reached |= more
-    return reached & needs.keys() - {"ray"}
+    return env.needed_by("ray") - {"ray"}
 
 
 def without(versions: Mapping[str, str], names: Collection[str]) -> dict[str, str]:

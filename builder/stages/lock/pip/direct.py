@@ -3,21 +3,25 @@
 import re
 import tomllib
 from collections.abc import Sequence
+from contextlib import suppress
 from urllib.parse import unquote, urlsplit
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.version import InvalidVersion, Version
 
 from builder.adapters import git, http
+from builder.adapters.checkout import tagged_version
 from builder.adapters.credentials import expanded
 from builder.adapters.download import download_unknown
 from builder.adapters.sources.direct import adopt, adopt_copy, local_path, local_sha256
 from builder.errors import InputError, RefusedError
 from builder.model.lock import PipPackage
 from builder.model.sources import Direct
-from builder.progress import track
+from builder.progress import log, track
 from builder.stages.lock.job import LockJob
 from builder.stages.lock.pip.releases import Releases
 from builder.stages.lock.pip.resolvers import run_uv
+from builder.stages.lock.pip.sdists import folder_metadata, read_metadata
 
 _SDIST_SUFFIX = re.compile(r"\.(tar\.gz|tgz|zip)$")
 
@@ -54,7 +58,10 @@ def _pin(job: LockJob, direct: Direct) -> PipPackage:
         ending, stem = suffix[0].replace(".tgz", ".tar.gz"), direct.name.replace("-", "_")
         link = job.folder() / f"source{ending}"
         link.symlink_to(job.project.cache.files.path(sha256))
-        version = _version_by_uv(job, direct, link.as_uri())
+        if direct.name in job.definition.builds:
+            version = _stated(direct, read_metadata(link, filename).version)
+        else:
+            version = _version_by_uv(job, direct, link.as_uri())
         filename = f"{stem}-{version}{ending}"
     return PipPackage(
         name=direct.name, version=str(version), source=direct.source, file=filename, size=size, sha256=sha256
@@ -78,7 +85,11 @@ def _of_repository(job: LockJob, direct: Direct) -> PipPackage:
         cause = f"{http.shown_url(direct.address)} has no {direct.ref or 'commit'}"
         raise InputError(cause, "Name a branch, a tag or a commit after the @.", direct.origin)
     fragment = f"#subdirectory={direct.subdirectory}" if direct.subdirectory else ""
-    version = _version_by_uv(job, direct, f"git+{checkout.as_uri()}@{commit}{fragment}")
+    if direct.name in job.definition.builds:
+        stated = folder_metadata(checkout / direct.subdirectory).version
+        version = _stated(direct, stated, tagged_version(checkout, direct.name))
+    else:
+        version = _version_by_uv(job, direct, f"git+{checkout.as_uri()}@{commit}{fragment}")
     git.write_sdist(checkout, direct.subdirectory, direct.name, version, archive, direct.origin)
     sha256, size = adopt(job.project.cache, archive)
     filename = f"{direct.name.replace('-', '_')}-{version}.tar.gz"
@@ -104,6 +115,17 @@ def _version_of_wheel(direct: Direct, filename: str) -> str:
     return str(version)
 
 
+def _stated(direct: Direct, *versions: str | None) -> str:
+    """The first valid version. A package in `[sdists]` may not run outside the image, so it is not asked."""
+    for version in filter(None, versions):
+        with suppress(InvalidVersion):
+            return str(Version(version))
+    log.warning(
+        "%s: %s states no version and has no tag, so it counts as version 0", direct.origin, direct.name
+    )
+    return "0"
+
+
 def _version_by_uv(job: LockJob, direct: Direct, url: str) -> str:
     """Ask uv for the version of a source tree. Often only its build back end knows it."""
     folder = job.folder()
@@ -114,5 +136,6 @@ def _version_by_uv(job: LockJob, direct: Direct, url: str) -> str:
         raise InputError(cause, f'Write "{other[1]} @ " before its address.', direct.origin)
     if done.code:
         cause = f"cannot read the version of {direct.name} from its source:\n{done.tail(16)}"
-        raise RefusedError(cause, "Check that pip can build it, or name a wheel of it.", direct.origin)
+        remedy = f"Name a wheel of it. If it needs torch or other tools to build, add [sdists.{direct.name}]."
+        raise RefusedError(cause, remedy, direct.origin)
     return str(tomllib.loads(done.stdout)["packages"][0]["version"])

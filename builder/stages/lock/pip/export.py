@@ -18,7 +18,7 @@ def requirements_text(env: LockedEnv, releases: Releases) -> str:
     releases.load(name for name in versions if name not in from_pip or from_pip[name].source == PYPI)
     lines = [f"# Written by imagebuild lock, for Python {releases.python}. To change a pin, edit the spec."]
     for name, version in sorted(versions.items()):
-        pin = from_pip.get(name)
+        pin, owner = from_pip.get(name), "the base image" if name in env.from_base else "conda"
         if pin and is_direct(pin.source):
             # Given only the name, pip might install an unrelated package from an index.
             lines.append(f"# {name}=={version} comes from the address in the spec, with SHA-256 {pin.sha256}")
@@ -27,13 +27,13 @@ def requirements_text(env: LockedEnv, releases: Releases) -> str:
         hashes = {file.sha256 for file in files if file.sha256 and releases.suits_python(file.filename)}
         if not (hashes := hashes | ({pin.sha256} if pin else set())):
             # pip refuses the whole file over one pin without a hash.
-            lines.append(f"# {name}=={version} comes from conda, and is not on the pip index")
+            lines.append(f"# {name}=={version} comes from {owner}, and is not on the pip index")
             continue
         lines.append(
             " \\\n    ".join([f"{name}=={version}", *(f"--hash=sha256:{h}" for h in sorted(hashes))])
         )
         if not pin or pin.source != PYPI:
-            lines.append(f"    # in the image, from {pin.source if pin else 'conda'}")
+            lines.append(f"    # in the image, from {pin.source if pin else owner}")
     return "\n".join(lines) + "\n"
 
 

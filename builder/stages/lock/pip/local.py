@@ -12,7 +12,8 @@ from builder.model.dependency import Dependency
 from builder.model.lock import LockedFolder, PipPackage
 from builder.progress import log
 from builder.stages.lock.job import LockJob
-from builder.stages.lock.pip.resolvers import PipProblem, resolve
+from builder.stages.lock.pip.problem import PipProblem
+from builder.stages.lock.pip.resolvers import resolve
 from builder.stages.lock.pip.sdists import COMPILED
 from builder.stages.lock.pip.solver import PipSolver
 
@@ -38,7 +39,9 @@ def lock_folder(
         and all(limit.admits(tool.version) for limit in limits if limit.name == tool.name)
         for tool in tools
     )
-    if not (old and is_current and usable) or job.upgrades(package.name):
+    if package.name in job.definition.builds:
+        tools = ()  # They depend on the rest of the env.
+    elif not (old and not old.build and is_current and usable) or job.upgrades(package.name):
         tools = _build_requirements(job, pip, package, limits, tools)
     return LockedFolder(
         name=package.name,

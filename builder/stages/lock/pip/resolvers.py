@@ -5,11 +5,12 @@ import sys
 import zipfile
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version as installed_version
 from pathlib import Path
 
+import tomlkit
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 from uv import find_uv_bin
@@ -18,68 +19,28 @@ from builder.adapters import http
 from builder.adapters.credentials import with_login
 from builder.adapters.gateway import HOST, gateway
 from builder.adapters.index import IndexFile
-from builder.adapters.process import Finished, redact, run
-from builder.errors import ImagebuildError, InputError, RefusedError, SurroundingsError
+from builder.adapters.process import Finished, run
+from builder.errors import InputError, Origin, RefusedError
 from builder.model.dependency import Dependency
-from builder.model.lock import PipPackage
 from builder.model.locking import Resolver
 from builder.model.platform import Platform
 from builder.model.sources import PYPI
 from builder.progress import log
 from builder.stages.lock.conda.tools import local_python
-from builder.stages.lock.conflicts import ConflictError, mentioned
 from builder.stages.lock.job import LockJob
-from builder.stages.lock.pip.releases import Releases
+from builder.stages.lock.pip.explaining import explain
+from builder.stages.lock.pip.problem import Installed, PipProblem, Resolution
 
 # The newest manylinux that uv has a name for.
 _UV_NEWEST_GLIBC = 40
-
-BY_CONDA = "installed by conda"
-"""The `reason` of a dependency that represents an `Installed` package in a conflict."""
-
-
-@dataclass(frozen=True)
-class Installed:
-    """A distribution that conda owns."""
-
-    name: str
-    version: str
-    requires: Sequence[str]
-
-
-@dataclass(frozen=True)
-class PipProblem:
-    releases: Releases
-    requirements: Sequence[Dependency]
-    limits: Sequence[Dependency] = ()
-    prefer: Mapping[str, str] = field(default_factory=dict)
-    installed: Sequence[Installed] = ()
-    claims: Mapping[str, str] = field(default_factory=dict)
-    """The source of each package that must not come from its usual one."""
-    direct: Mapping[str, PipPackage] = field(default_factory=dict)
-    """Files in the cache, each the only candidate for its name."""
-    wheels_only: bool = False
-
-    @property
-    def python(self) -> str:
-        return self.releases.python
-
-    @property
-    def fixed(self) -> set[str]:
-        """The names whose version the resolver cannot choose."""
-        return {each.name for each in self.installed} | self.direct.keys()
-
-
-@dataclass(frozen=True)
-class Resolution:
-    versions: dict[str, str]
-    needs: dict[str, set[str]]
-    unknown_extras: list[tuple[str, str]]
 
 
 def resolve(job: LockJob, problem: PipProblem) -> Resolution:
     if job.options.resolver is Resolver.UV:
         return resolve_with_uv(job, problem)
+    if problem.rules.overrides or problem.rules.exclude or problem.rules.no_deps or problem.from_source:
+        cause = "pip-tools has nothing like overrides, exclude, no-deps or [sdists]"
+        raise InputError(cause, "Use --resolver uv.", Origin(job.definition.path))
     folder = job.folder()
     done = _run_pip_tools(job, problem, folder)
     if done.code:
@@ -94,6 +55,7 @@ def resolve_with_uv(job: LockJob, problem: PipProblem) -> Resolution:
     glibc = min(Version(job.glibc).minor, _UV_NEWEST_GLIBC)
     arguments = [
         *_write_inputs(job, folder, problem),
+        *_write_rules(folder, problem),
         f"--python-version={problem.python}",
         f"--python-platform={job.platform.machine}-manylinux_2_{glibc}",
         *([f"--exclude-newer={job.cutoff.isoformat()}"] if job.cutoff else []),
@@ -102,7 +64,7 @@ def resolve_with_uv(job: LockJob, problem: PipProblem) -> Resolution:
     ]
     done = run_uv(job, arguments, folder, problem.claims)
     if done.code:
-        raise _explain(job, problem, done)
+        raise explain(job, problem, done)
     return _read_resolution(folder, problem, done)
 
 
@@ -151,6 +113,7 @@ def _run_pip_tools(job: LockJob, problem: PipProblem, folder: Path) -> Finished:
     ]
     env = _environment(job, through_gateway=True)
     env |= {"PIP_ONLY_BINARY": ":all:"} if problem.wheels_only else {}
+    command += ["--pre"] * ("*" in problem.rules.pre)
     with gateway(partial(_page_for_pip, problem)) as index:
         return run(command, env=env | {"PIP_INDEX_URL": index}, cwd=folder, timeout=3600)
 
@@ -184,12 +147,18 @@ def _environment(job: LockJob, *, through_gateway: bool) -> dict[str, str]:
 
 def _write_inputs(job: LockJob, folder: Path, problem: PipProblem) -> list[str]:
     """Write the input files, and return the arguments that both resolvers understand."""
+    rules = problem.rules
     # These files are passed as constraints, so they stay out of an sdist's build environment.
     fixed = {each.name: _write_stub_wheel(folder, each) for each in problem.installed}
     fixed |= {name: job.named(pin) for name, pin in problem.direct.items()}
     files = {
-        "requirements.in": [_line(dependency, with_extras=True) for dependency in problem.requirements],
-        "constraints.in": [*map(_line, problem.limits), *(f"{n} @ {p.as_uri()}" for n, p in fixed.items())],
+        "requirements.in": [_line(d, with_extras=d.name not in rules.no_deps) for d in problem.requirements],
+        "constraints.in": [
+            *map(_line, problem.limits),
+            *(f"{name} @ {path.as_uri()}" for name, path in fixed.items()),
+            # Naming a pre-release allows them, for both resolvers.
+            *(f"{name}>=0.dev0" for name in sorted(rules.pre) if name != "*"),
+        ],
         # Both resolvers keep what they can of the pins in their output file.
         "pins.txt": [f"{name}=={version}" for name, version in problem.prefer.items() if name not in fixed],
     }
@@ -201,6 +170,48 @@ def _write_inputs(job: LockJob, folder: Path, problem: PipProblem) -> list[str]:
     ]
 
 
+def _write_rules(folder: Path, problem: PipProblem) -> list[str]:
+    """Write what only uv understands, and return its arguments."""
+    rules, direct = problem.rules, {name: {"version": pin.version} for name, pin in problem.direct.items()}
+    # uv takes these in place of a package's own metadata. For a file, it wants the version too.
+    described: list[dict[str, object]] = [
+        {"name": name, "version": version, "requires-dist": requires, "provides-extras": _extras(requires)}
+        for (name, version), requires in problem.described.items()
+    ]
+    described += [
+        {"name": name, **direct.get(name, {})}
+        for name in sorted({*rules.no_deps, *problem.from_source} - {each.name for each in problem.installed})
+        if name not in direct or (name, direct[name]["version"]) not in problem.described
+    ]
+    settings = {
+        "override-dependencies": [_override(each, problem) for each in rules.overrides],
+        "exclude-dependencies": sorted(rules.exclude),
+        "dependency-metadata": described,
+    }
+    (folder / "uv.toml").write_text(tomlkit.dumps(settings), encoding="utf-8")
+    return [
+        "--config-file=uv.toml",
+        *(f"--no-binary={name}" for name in sorted(set(problem.from_source) - problem.fixed)),
+        *["--prerelease=allow"] * ("*" in rules.pre),
+    ]
+
+
+def _override(override: Dependency, problem: PipProblem) -> str:
+    """An override replaces the extras that others ask for, so add those that the spec itself asks for."""
+    asking = [each for each in (override, *problem.requirements) if each.name == override.name]
+    extras = {
+        extra
+        for each in asking
+        for extra in each.requirement.extras
+        if each.name not in problem.rules.no_deps
+    }
+    return f"{override.name}[{','.join(sorted(extras))}]{override.requirement.specifier}".replace("[]", "")
+
+
+def _extras(requires: Sequence[str]) -> list[str]:
+    return sorted(set(re.findall(r"""extra\s*==\s*["']([^"']+)""", " ".join(requires))))
+
+
 def _line(dependency: Dependency, *, with_extras: bool = False) -> str:
     """The dependency as a line of a requirements file, without its URL."""
     requirement = dependency.requirement
@@ -210,13 +221,12 @@ def _line(dependency: Dependency, *, with_extras: bool = False) -> str:
 
 
 def _write_stub_wheel(folder: Path, installed: Installed) -> Path:
-    """Write an empty wheel for a conda package. It lists only its extras' needs; conda met the rest."""
+    """Write an empty wheel for an installed package. It lists only its extras' needs; the rest are met."""
     stem = f"{installed.name.replace('-', '_')}-{Version(installed.version)}"
     optional = [need for need in installed.requires if "extra" in need.partition(";")[2]]
-    extras = sorted(set(re.findall(r"""extra\s*==\s*["']([^"']+)""", " ".join(optional))))
     metadata = [
         *("Metadata-Version: 2.1", f"Name: {installed.name}", f"Version: {installed.version}"),
-        *(f"Provides-Extra: {extra}" for extra in extras),
+        *(f"Provides-Extra: {extra}" for extra in _extras(optional)),
         *(f"Requires-Dist: {need}" for need in optional),
     ]
     path = folder / f"{stem}-py3-none-any.whl"
@@ -246,34 +256,3 @@ def _read_resolution(folder: Path, problem: PipProblem, done: Finished) -> Resol
         *re.findall(r"([\w.-]+) \S+ does not provide the extra '([^']+)'", done.stderr),
     ]
     return Resolution(versions, needs, [(canonicalize_name(name), extra) for name, extra in extras])
-
-
-def _explain(job: LockJob, problem: PipProblem, done: Finished) -> ImagebuildError:
-    output = re.sub(r"(?m)^\s*(warning: .*|(error|cause): |[×╰─▶├│]+ ?)", "", done.stderr)
-    output = re.sub(r" @ file://\S+\.(whl|tar\.gz|zip)", "", redact(output)).strip()
-    if "No solution found" not in output:
-        origin = next((dependency.origin for dependency in mentioned(problem.requirements, output)), None)
-        if failed := re.search(r"Failed to (?:download and )?build `([^`]+)`", output):
-            cause = f"{failed[1]} has no wheel for the image, and its sdist does not build:\n{done.tail(16)}"
-            return RefusedError(cause, "Ask for a version that has a wheel, or take it from conda.", origin)
-        if re.search("conflicting URLs|URL dependency|Failed to (read|parse|extract)", output):
-            return RefusedError(
-                f"uv cannot use a package:\n{output[-1500:]}", "Ask for another version.", origin
-            )
-        return SurroundingsError(f"uv failed:\n{done.tail()}", "Try again with -v.")
-    for dependency in mentioned(problem.requirements, output):
-        source = problem.claims.get(dependency.name) or job.source_of(dependency.name)
-        if dependency.name not in problem.fixed and not job.page(source, dependency.name):
-            remedy = "Check the spelling, and which index imagebuild doctor shows."
-            if source != PYPI:
-                remedy = "Check the spelling. That name is taken from no other source."
-            return InputError(f"{source} has no package {dependency.name}", remedy, dependency.origin)
-    owned = [
-        Dependency(f"{each.name}=={each.version}", BY_CONDA, "A constraint binds conda's choice too.")
-        for each in problem.installed
-    ]
-    because = output.partition("\n")[2].partition("\n\nhint:")[0]
-    because = "\n".join(map(str.strip, because.strip().splitlines()))
-    return ConflictError(
-        mentioned([*owned, *problem.limits, *problem.requirements], because), because[-1500:]
-    )

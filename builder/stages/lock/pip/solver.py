@@ -1,5 +1,6 @@
 """The pip side of a lock: from requirements to one file for each package."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -10,24 +11,28 @@ from packaging.version import Version
 from builder.adapters import http
 from builder.adapters.download import download_unknown
 from builder.adapters.index import IndexFile
-from builder.errors import RefusedError, SurroundingsError
+from builder.errors import InputError, RefusedError, SurroundingsError
 from builder.model.dependency import Dependency, allowed_hashes
 from builder.model.lock import PipPackage
 from builder.model.sources import is_direct
-from builder.progress import track
+from builder.progress import log, track
 from builder.stages.lock.conflicts import ConflictError
 from builder.stages.lock.job import LockJob
+from builder.stages.lock.pip.problem import PipProblem, Resolution
 from builder.stages.lock.pip.releases import Releases
-from builder.stages.lock.pip.resolvers import PipProblem, Resolution, resolve
-from builder.stages.lock.pip.sdists import read_build_needs
+from builder.stages.lock.pip.resolvers import resolve
+from builder.stages.lock.pip.sdists import read_build_needs, read_metadata
 
 _TWO_YEARS = timedelta(days=2 * 365)
+# Each release whose requirements conflict costs the download of the one before it.
+_SDISTS_TO_READ = 8
 
 
 class PipSolver:
     def __init__(self, job: LockJob, python: str) -> None:
         self._job = job
         self.releases = Releases(job, python)
+        self._described: dict[tuple[str, str], Sequence[str]] = {}
 
     def solve(self, problem: PipProblem, hold: Mapping[str, str]) -> Resolution:
         """Resolve, moving a pin in `hold` only if it must move.
@@ -35,13 +40,13 @@ class PipSolver:
         A resolver may move a preferred pin just to give a new package its newest release. If any pin moved,
         resolve again with the pins as limits, and release each moved pin that a conflict names.
         """
-        free = resolve(self._job, problem)
+        free = self._resolve(problem)
         hold = {name: version for name, version in hold.items() if name not in problem.direct}
         moved = {name for name, version in hold.items() if free.versions.get(name, version) != version}
         held = {name: Dependency(f"{name}=={version}", "already locked") for name, version in hold.items()}
         while moved:
             try:
-                resolution = resolve(self._job, replace(problem, limits=[*problem.limits, *held.values()]))
+                resolution = self._resolve(replace(problem, limits=[*problem.limits, *held.values()]))
             except ConflictError as conflict:
                 if not (released := {d.name for d in conflict.dependencies if held.get(d.name) == d} & moved):
                     break
@@ -54,6 +59,47 @@ class PipSolver:
                 others = dict(resolution.versions.items() - free.versions.items() - hold.items())
                 return free if any(self.years_behind(*pin) for pin in others.items()) else resolution
         return free
+
+    def _resolve(self, problem: PipProblem) -> Resolution:
+        """An sdist in `from_source` has no requirements until it is chosen. Then they are read."""
+        names, read = set(problem.from_source).difference(problem.rules.no_deps), Counter[str]()
+        names -= {each.name for each in problem.installed}
+        while True:
+            described = {release: needs for release, needs in self._described.items() if release[0] in names}
+            limits = [
+                Dependency(
+                    f"{name}>={min(Version(v) for n, v in described if n == name).public}",
+                    "the oldest that was tried",
+                )
+                for name in sorted(names)
+                if read[name] >= _SDISTS_TO_READ
+            ]
+            found = resolve(
+                self._job, replace(problem, described=described, limits=[*problem.limits, *limits])
+            )
+            chosen = {(name, found.versions[name]) for name in names & found.versions.keys()}
+            if not (unread := sorted(chosen - described.keys())):
+                return found
+            for name, version in unread:
+                self._described[name, version] = self._requirements_of(problem, name, version)
+                read[name] += 1
+
+    def _requirements_of(self, problem: PipProblem, name: str, version: str) -> Sequence[str]:
+        job = self._job
+        source = problem.claims.get(name) or job.source_of(name)
+        pin = problem.direct.get(name) or self._look_up(name, version, source, (), {}, as_sdist=True)
+        if not pin.is_sdist:
+            origin = job.definition.builds[name].origin
+            raise InputError(
+                f"{pin.file} is a wheel, so nothing is built", "Name its sdist, or remove this table.", origin
+            )
+        job.fetch(pin)
+        if (requires := read_metadata(job.project.cache.files.path(pin.sha256), pin.file).requires) is None:
+            message = (
+                "%s: %s computes its requirements, so none are locked for it. Add those that it needs to pip."
+            )
+            log.warning(message, job.definition.builds[name].origin, name)
+        return requires or ()
 
     def years_behind(
         self, name: str, version: str, source: str | None = None, until: datetime | None = None
@@ -89,16 +135,22 @@ class PipSolver:
             allowed = hashes.get(name, set())
             if not (package := problem.direct.get(name)):
                 release = (name, resolution.versions[name], problem.claims.get(name) or job.source_of(name))
-                package = kept.get(release)
-                if not package or (allowed and package.sha256 not in allowed):
-                    package = self._look_up(*release, allowed, by_file)
+                package, as_sdist = kept.get(release), name in problem.from_source
+                # A file that was chosen with a table of [sdists], or without one, may not be the choice now.
+                if (
+                    not package
+                    or (allowed and package.sha256 not in allowed)
+                    or (as_sdist != bool(package.build))
+                ):
+                    package = self._look_up(*release, allowed, by_file, as_sdist=as_sdist)
             if name in hashes and package.sha256 not in allowed:
                 cause = (
                     f"{package.file} has the SHA-256 {package.sha256}, which is not among this line's hashes"
                 )
                 remedy = "If you trust the file, add its hash; the line may list another platform's only."
                 raise RefusedError(cause, remedy, hashed[name].origin)
-            if package.is_sdist:
+            # On the base image's Python, every sdist is built as one with a table is.
+            if package.is_sdist and name not in problem.from_source and not (job.base and job.base.python):
                 package = self._with_build_needs(package, problem.limits)
             needs = tuple(sorted(resolution.needs.get(name, set()) - {name}))
             return package.model_copy(update={"needs": needs})
@@ -113,8 +165,11 @@ class PipSolver:
         source: str,
         allowed: Collection[str],
         known: Mapping[tuple[str, str], PipPackage],
+        *,
+        as_sdist: bool,
     ) -> PipPackage:
         releases, files = self.releases, self.releases.files(name, version, source)
+        files = [file for file in files if not (as_sdist and file.filename.endswith(".whl"))]
         if not (file := releases.best(f for f in files if f.sha256 in allowed) or releases.best(files)):
             image = f"Python {releases.python} on {self._job.platform}"
             cause = f"{source} has no file of {name} {version} for {image}"
@@ -149,6 +204,8 @@ class PipSolver:
 
     def _with_build_needs(self, sdist: PipPackage, limits: Sequence[Dependency]) -> PipPackage:
         job = self._job
+        if sdist.build:
+            sdist = sdist.model_copy(update={"build": None, "build_requires": ()})
         if sdist.build_requires and all(
             job.keeps(tool) and self.releases.rank(tool.file) is not None for tool in sdist.build_requires
         ):

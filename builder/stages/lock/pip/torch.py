@@ -17,8 +17,9 @@ from builder.model.spec import Torch
 from builder.model.spec_values import version_range
 from builder.stages.lock.conflicts import ConflictError
 from builder.stages.lock.job import LockJob
+from builder.stages.lock.pip.problem import PipProblem
 from builder.stages.lock.pip.releases import Releases
-from builder.stages.lock.pip.resolvers import PipProblem, resolve_with_uv
+from builder.stages.lock.pip.resolvers import resolve_with_uv
 
 _BUILD_LABEL = re.compile(r"\+(cpu|cu\d+)\b")
 # How many releases an error message searches for torch and CUDA pairs to suggest.

@@ -11,6 +11,7 @@ from builder.model.definition import Definition
 from builder.model.lock import LockedBase, LockedFile
 from builder.model.oci import digest_of
 from builder.model.platform import Platform
+from builder.model.spec import BASE_PYTHON
 from builder.project import Project
 
 # The base's values of these variables are combined with the image's own.
@@ -45,9 +46,12 @@ def lock_base(
         found = os_release.get("PRETTY_NAME") or os_release.get("ID") or "a system without /etc/os-release"
         cause = f"{reference} is no release of Debian or Ubuntu with dpkg: it is {found}"
         raise InputError(cause, "Choose such an image, or leave out [base].", origin)
-    if taken := [prefix for prefix in base_image.PREFIXES if prefix in files]:
+    taken = [prefix for prefix in base_image.PREFIXES if prefix in files]
+    if taken and definition.spec.python != BASE_PYTHON:
         cause = f"{reference} has /{taken[0]}, where imagebuild installs its own"
-        raise InputError(cause, "Choose a base without it; the spec brings Python and conda.", origin)
+        raise InputError(
+            cause, 'To keep its own Python, write python = "base". Or choose another base.', origin
+        )
     return LockedBase(
         manifest=manifest,
         config=config,

@@ -1,13 +1,13 @@
 """What a local package's wheel needs, and whether its env has that.
 
-Usage: PREFIX/bin/python local_needs.py FOLDER [EXTRA ...], for the wheel in FOLDER. The Dockerfile runs
-this; `build` asks the same of the lock.
+Usage: PREFIX/bin/python local_needs.py FOLDER OVERRULED [EXTRA ...], for the wheel in FOLDER. OVERRULED has
+the names to pass over, with commas. The Dockerfile runs this; `build` asks the same of the lock.
 """
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from email import message_from_bytes
 from email.message import Message
 from importlib.metadata import distributions
@@ -54,22 +54,26 @@ def unmet(
     markers: Mapping[str, str],
     python: str,
     versions: Mapping[str, str],
+    is_excused: Callable[[str], bool] = lambda name: False,
 ) -> list[str]:
     """A phrase for each requirement that these versions do not meet."""
     found = []
     if not SpecifierSet(pythons := metadata.get("Requires-Python", "")).contains(python, prereleases=True):
         found.append(f"Python {pythons} (the image has {python})")
     for need in requirements(metadata, extras, markers):
-        version = versions.get(canonicalize_name(need.name))
+        if is_excused(name := canonicalize_name(need.name)):
+            continue
+        version = versions.get(name)
         if version is None or (need.specifier and not need.specifier.contains(version, prereleases=True)):
             found.append(f"{need.name}{need.specifier} (the image has {version or 'none'})")
     return found
 
 
-def main(folder: str, *extras: str) -> None:
+def main(folder: str, overruled: str, *extras: str) -> None:
     metadata = read_metadata(next(Path(folder).glob("*.whl")))
     versions = {str(canonicalize_name(d.metadata["Name"] or "")): d.version for d in distributions()}
-    if found := unmet(metadata, extras, {}, ".".join(map(str, sys.version_info[:3])), versions):
+    python = ".".join(map(str, sys.version_info[:3]))
+    if found := unmet(metadata, extras, {}, python, versions, overruled.split(",").__contains__):
         sys.exit(f"{metadata['Name']} needs {', '.join(found)}. Run imagebuild build for a remedy.")
 
 

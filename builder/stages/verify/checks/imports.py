@@ -132,7 +132,9 @@ def _excuse(
     libraries = outcome.get("libraries", ())
     # conda's tkinter needs X11, which no image has unless its spec asks for it.
     needs_display = subject.module == "_tkinter" and "libX11.so.6" in libraries
-    if libraries and (needs_display or (subject.module in _OPTIONAL and not image.lock)):
+    if libraries and (
+        needs_display or (subject.module in _OPTIONAL and (not image.lock or image.lock.base_python))
+    ):
         package = debian_package(libraries[0], release)
         return f"it is optional, and needs {libraries[0]}" + (f" from {package}" if package else "")
     return None

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 
+from builder.model.spec import Runtime
 from builder.stages.verify.contents import EnvContents
 from builder.stages.verify.definitions import check
 from builder.stages.verify.findings import Finding, Verdict
@@ -67,6 +68,12 @@ def _places(testbed: Testbed) -> Iterator[tuple[str, str, str]]:
     variables, image = testbed.variables, testbed.image
     for name, value in variables.items():
         yield name, f"the variable {name}", f"{name}={value}"
+    # A base image's labels are not the user's to change, but those that the spec sets are.
+    settings = testbed.target.definition.spec.runtime if testbed.target else Runtime()
+    for name, value in settings.labels.items():
+        yield name, f"the label {name}", f"{name}={value}"
+    if start := [*(settings.entrypoint or ()), *(settings.cmd or ())]:
+        yield "cmd", "the entrypoint or cmd", " ".join(start)
     for number, command in enumerate(testbed.history(), 1):
         yield f"history-{number}", f"step {number} of the history", command
     homes = ["/root", "/home/*", variables.get("HOME", "/root")]

@@ -44,7 +44,11 @@ def test_python_and_ray_are_the_same_under_every_shell(testbed: Testbed, note: N
 def _check_activation(testbed: Testbed) -> str:
     """Compare the image's variables with those that really activating the main env gives."""
     lock, pod = testbed.image.lock, testbed.pod
-    if not lock or not glob(pod.host(SH), [f"{MAIN_PREFIX}/{pattern}" for pattern in activation.FILES]):
+    if (
+        not lock
+        or lock.base_python
+        or not glob(pod.host(SH), [f"{MAIN_PREFIX}/{pattern}" for pattern in activation.FILES])
+    ):
         return ""
     start = before_activation(lock, {})
     done = pod.host([]).run(shlex.join(activation.command(start)))

@@ -1,6 +1,6 @@
-"""Builds the local package that build.json describes into built/, with the wheels in requires/.
+"""Builds the folder or the sdist that build.json describes into built/, with the wheels in requires/.
 
-Usage: PREFIX/bin/python build_local.py. It runs itself again in a new venv for each of the backend's hooks.
+Usage: PREFIX/bin/python build_source.py. It runs itself again in a new venv for each of the backend's hooks.
 """
 
 from __future__ import annotations
@@ -15,7 +15,6 @@ import os
 import shutil
 import subprocess
 import sys
-import sysconfig
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from zipfile import ZipFile, ZipInfo
@@ -38,63 +37,49 @@ FILE_FINDER = {
 
 
 def main(settings: dict[str, Any]) -> None:
+    if TYPE_CHECKING:
+        from . import build_env
+    else:
+        import build_env
+
     os.umask(0o022)
-    venv, prefix = WORK / "venv", sys.prefix
-    create_venv(venv, with_file_finder=bool(settings["tracked"]))
-    root = Path(shutil.move(str(WORK / "source"), settings["root"]))
-    for path in root.rglob("*"):
-        # Cython keeps a C file, which may be stale, unless its source is newer.
-        os.utime(path, (EPOCH + 2 * (path.suffix == ".pyx"),) * 2)
-    # Debug information would name the build's temporary folders.
-    flags = f"-O2 -g0 -I{prefix}/include"
-    env = {
-        "PATH": f"{venv}/bin:{prefix}/bin:{os.environ['PATH']}",
-        "HOME": str(WORK),
-        "LC_ALL": "C.UTF-8",
-        "PYTHONHASHSEED": "0",
-        "SOURCE_DATE_EPOCH": str(EPOCH),
-        "PIP_NO_INDEX": "1",
-        "CFLAGS": flags,
-        "CXXFLAGS": flags,
-        "LDFLAGS": f"-L{prefix}/lib -Wl,-rpath,{prefix}/lib",
-        # Bytecode stays out of the source, from where a backend might pack it.
-        "PYTHONPYCACHEPREFIX": str(WORK / "bytecode"),
-        **settings["variables"],
-    }
+    env = build_env.prepare(settings, FILE_FINDER if settings["tracked"] else {})
+    source = unpacked(settings) if settings["archive"] else moved(settings)
 
     def call(hook: str, *arguments: str) -> Any:
-        command = [str(venv / "bin/python"), str(WORK / "build_local.py"), hook, *arguments]
-        if subprocess.run(command, cwd=root / settings["folder"], env=env).returncode:
+        command = [str(build_env.VENV / "bin/python"), str(WORK / "build_source.py"), hook, *arguments]
+        if subprocess.run(command, cwd=source, env=env).returncode:
             sys.exit(1)
         return json.loads((WORK / "result.json").read_text())
 
-    if lacking := unlocked(call("get_requires_for_build_wheel"), settings["locked"]):
+    if settings["locked"] is not None and (
+        lacking := unlocked(call("get_requires_for_build_wheel"), settings["locked"])
+    ):
         print(f"The build backend asks for {', '.join(lacking)}, which is not locked.")
         sys.exit(UNLOCKED)
     for folder in ("raw", "built"):
         (WORK / folder).mkdir()
     name = call("build_wheel", str(WORK / "raw"))
-    repack(WORK / "raw" / name, WORK / "built" / name, settings["name"])
-
-
-def create_venv(venv: Path, with_file_finder: bool) -> None:
-    from venv import create
-
-    if TYPE_CHECKING:
-        from . import on_disk, wheels
+    if settings["archive"]:
+        os.rename(WORK / "raw" / name, WORK / "built" / name)
     else:
-        import on_disk
-        import wheels
+        repack(WORK / "raw" / name, WORK / "built" / name, settings["name"])
 
-    create(venv, symlinks=True)
-    site = os.path.relpath(sysconfig.get_path("purelib"), sys.prefix)
-    for path in sorted(WORK.glob("requires/*.whl")):
-        with ZipFile(path) as wheel:
-            for name, (content, executable) in wheels.installed_files(wheel, str(venv), site).items():
-                data = content if isinstance(content, bytes) else wheel.read(content)
-                on_disk.write(venv / name, data, 0o755 if executable else 0o644)
-    for name, text in FILE_FINDER.items() if with_file_finder else ():
-        on_disk.write(venv / site / name, text.encode())
+
+def unpacked(settings: dict[str, Any]) -> Path:
+    """A fixed folder, since its name can reach the compiled code."""
+    root = Path(settings["root"])
+    shutil.unpack_archive(WORK / settings["archive"], root)
+    first, *others = root.iterdir()
+    return root if others else first
+
+
+def moved(settings: dict[str, Any]) -> Path:
+    root = Path(shutil.move(str(WORK / "source"), settings["root"]))
+    for path in root.rglob("*"):
+        # Cython keeps a C file, which may be stale, unless its source is newer.
+        os.utime(path, (EPOCH + 2 * (path.suffix == ".pyx"),) * 2)
+    return Path(root, settings["folder"])
 
 
 def unlocked(asked: list[str], locked: dict[str, str]) -> list[str]:
@@ -122,7 +107,7 @@ def call_hook(settings: dict[str, Any], hook: str, *arguments: str) -> None:
         backend = getattr(backend, attribute)
     del sys.argv[1:]
     is_optional = hook != "build_wheel" and not hasattr(backend, hook)
-    result = [] if is_optional else getattr(backend, hook)(*arguments)
+    result = [] if is_optional else getattr(backend, hook)(*arguments, settings["config"] or None)
     (WORK / "result.json").write_text(json.dumps(result))
 
 
