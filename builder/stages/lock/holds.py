@@ -167,7 +167,11 @@ def hold_back(job: LockJob, old: Lock, new: Lock, held: Collection[Unit]) -> Loc
             held = set(held) - conflicting
         else:
             program = {"conda": old.conda} if PROGRAM in held else {}
-            return lock.model_copy(update={"inputs": new.inputs, **program})
+            downloads = tuple(
+                (Unit(Kind.DOWNLOAD, each.pin.name) in held and old.download(each.pin.source)) or each
+                for each in new.downloads
+            )
+            return lock.model_copy(update={"inputs": new.inputs, "downloads": downloads, **program})
     return new
 
 
@@ -201,12 +205,8 @@ def _with_old_files(old: Lock, new: Lock, held: Collection[Unit]) -> Lock:
         }
         local = tuple(folder.model_copy(update=tools.get(folder.name)) for folder in envs[name].local)
         envs[name] = envs[name].model_copy(update={"pip": pip, "local": local})
-    downloads = tuple(
-        (Unit(Kind.DOWNLOAD, each.pin.name) in held and old.download(each.pin.source)) or each
-        for each in new.downloads
-    )
     main = envs.pop(MAIN)
-    update: dict[str, object] = {"main": main, "envs": envs, "downloads": downloads}
+    update: dict[str, object] = {"main": main, "envs": envs}
     if SYSTEM in held:
         update |= {"debian": old.debian, "base": old.base}
     if SYSTEM in held and old.base_python and old.base != new.base:

@@ -6,11 +6,14 @@ from dataclasses import replace
 from builder.model.checks import CheckResult, Package, Status
 from builder.model.definition import Leader
 from builder.model.lock import Lock
+from builder.model.lock_diff import changed_pins
 from builder.model.same_as import shared_versions
 from builder.model.target import Target
+from builder.once import Once
 from builder.project.staleness import stale_parts
 from builder.stages.diff.alarms import refuse_replaced_files
 from builder.stages.lock.conflicts import ConflictError
+from builder.stages.lock.following import has_drifted
 from builder.stages.lock.image_solver import ImageSolver
 from builder.stages.lock.job import LockJob
 from builder.stages.refresh.trials import Trials
@@ -23,15 +26,15 @@ class Follower:
     def __init__(self, target: Target, job: LockJob, trials: Trials) -> None:
         self.target, self._job, self.trials = target, job, trials
         self._solved: dict[str, Lock | ConflictError] = {}
+        # What these solves remember, such as the kept downloads, must not answer for the later upgrade.
+        self._once = Once()
 
     def job_for(self, leading: Lock) -> LockJob:
         """The job that upgrades this image's own packages, while its leader has that lock."""
         job, leader = self._job, self._job.definition.leader
         assert leader
         definition = replace(job.definition, leader=Leader(leader.definition, {job.platform: leading}))
-        # The leader's releases must be taken, however young they are.
-        options = replace(job.options, already_locked=[*job.options.already_locked, *leading.files()])
-        return replace(job, definition=definition, options=options)
+        return replace(job, definition=definition)
 
     def lock_for(self, leading: Lock) -> Lock:
         """The lock with only those changes that the leader's lock forces. May raise ConflictError."""
@@ -46,11 +49,13 @@ class Follower:
 
     def _solve(self, leading: Lock) -> Lock:
         job, old = self.job_for(leading), self.target.lock
-        if not stale_parts(job.definition, old):
+        # A follower also shares its leader's Debian and conda files, though its lock is current without them.
+        if leading == self._job.leader or not (stale_parts(job.definition, old) or has_drifted(leading, old)):
             return old
-        lock = ImageSolver(replace(job, options=replace(job.options, upgrade=False)), old).solve()
+        job = replace(job, options=replace(job.options, upgrade=False), once=self._once)
+        lock = ImageSolver(job, old).solve()
         refuse_replaced_files(old, lock)
-        return lock
+        return lock if changed_pins(old, lock) else old
 
     def suspect(self, leading: Lock, conflict: ConflictError) -> Package | None:
         """A package in the conflict that the leader's lock would move."""

@@ -16,6 +16,7 @@ from builder.model.target import Target
 from builder.progress import log
 from builder.project import Project
 from builder.project.holds_file import read_holds
+from builder.stages.build.base_python import read_base
 from builder.stages.diff.alarms import refuse_replaced_files
 from builder.stages.diff.changes import changes_between
 from builder.stages.lock.holds import Unit, hold_back, holdable, holds_path, moves
@@ -46,18 +47,14 @@ class Upgrade:
             write_lock(self.job, self.solver, self.lock, self.old, self.report.held_back)
 
 
-def refresh_image(project: Project, target: Target, options: RefreshOptions) -> RefreshReport:
-    from builder.stages.refresh.together import refresh_images
-
-    return next(each for each in refresh_images(project, [target], options) if each.name == target.name)
-
-
 def upgrade_job(project: Project, target: Target, options: RefreshOptions, scratch: Path) -> LockJob:
     upgrade, as_of = LockOptions(upgrade=True), options.as_of or target.definition.spec.as_of
     if not as_of:
         cutoff = datetime.now(UTC) - options.min_age
         upgrade = replace(upgrade, cutoff=cutoff, already_locked=target.lock.files())
-    return LockJob(project, target.definition, target.platform, upgrade, as_of, frozenset(), scratch)
+    return LockJob(
+        project, target.definition, target.platform, upgrade, as_of, frozenset(), scratch, read_base=read_base
+    )
 
 
 def find_upgrade(job: LockJob, old: Lock, trials: GroupTrials, options: RefreshOptions) -> Upgrade:

@@ -1,12 +1,16 @@
 """What `diff` says of downloads, single .debs, tools, nightlies and a base image's packages."""
 
+from itertools import count, permutations
+
 import pytest
 
 from builder.errors import RefusedError
 from builder.model.lock import LockedBuild, PipPackage, tools_key
 from builder.model.sources import direct_debs
+from builder.project import Project
 from builder.stages.diff.alarms import refuse_replaced_files
 from builder.stages.diff.changes import changes_between
+from builder.stages.diff.pull_size import pull_between
 from builder.stages.diff.report import change_blocks, change_lines
 from tests.made_up_locks import (
     AMD64,
@@ -106,3 +110,43 @@ def test_a_base_images_package_has_a_direction(tmp_path):
     (numpy,) = changes(old, new).values()
     assert (numpy.kind, numpy.move, numpy.env, numpy.part) == ("pip", "downgraded", "main", "base pip")
     assert (numpy.required_by, numpy.alarm) == (["[base] image"], None)
+
+
+def pull(root, old, new):
+    return pull_between(Project(root), new.definition, old.lock, new.lock)
+
+
+@pytest.mark.parametrize(
+    ("table", "fields", "size"),
+    [
+        ('hf = "team/model"', {"size": 8 * 10**9}, 16),
+        ('git = "https://example.com/a.git"\nto = "/opt/a"', {"size": 12 * 10**9, "parts": 2}, 12),
+    ],
+)
+def test_a_download_in_several_layers_is_pulled_once(tmp_path, table, fields, size):
+    old = made_up(tmp_path, f"{MINIMAL}[[download]]\n{table}\n")
+    new = with_lock(old, downloads=downloads(old.definition, "new", "next", **fields))
+    assert pull(tmp_path, old, new).bytes // 10**9 == size
+
+
+def test_tools_are_not_pulled(tmp_path):
+    spec, tools = MINIMAL + '[[run]]\ncommand = "make"\napt = ["make"]\n', {tools_key(["make"]): ("make",)}
+    old, new = (
+        made_up(tmp_path, spec, debs=[deb("make", v, group="tool", size=10**9)], tools=tools) for v in "12"
+    )
+    assert pull(tmp_path, old, new).bytes < 10**9
+
+
+SPECS = [
+    MINIMAL,
+    ON_BASE + DOWNLOADS,
+    MINIMAL + '[sdists.fast]\nconda = ["nvcc"]\n[[run]]\ncommand = "a"\napt = ["gcc"]\n',
+]
+
+
+@pytest.mark.parametrize(("before", "after"), list(permutations(SPECS, 2)), ids=count())
+def test_a_lock_from_before_the_spec_had_these_keys_can_be_compared(tmp_path, before, after):
+    sdist = pin(PipPackage, "fast", "1", "pypi", "fast-1.tar.gz")
+    old, new = (made_up(tmp_path, spec, pip=[sdist]) for spec in (before, after))
+    changes(old, new)
+    assert pull(tmp_path, old, new).layers

@@ -240,3 +240,24 @@ def test_a_source_without_upload_times_is_exempt_and_the_report_says_so(toys, in
     report = refresh(toys)
     assert (toys.versions(), report.exempt) == (upgraded_but(), ["pypi"])
     assert "for want of upload times: `pypi`" in refresh_markdown(report)
+
+
+@pytest.mark.slow
+def test_a_follower_is_built_and_checked_with_its_leaders_upgrades(toys, index, imagebuild):
+    (toys.root / "images/extra.toml").write_text(
+        'same-as = "toys"\nray.extras = []\npackages.pip = ["toy-a"]\n'
+    )
+    check = toys.root / "images/extra.checks/app.py"
+    check.parent.mkdir()
+    check.write_text(
+        "def test_old(host):\n    assert 'toy_a-1.0' in host.check_output('ls /opt/python/lib/*/site-*')\n"
+    )
+    imagebuild(toys.root, "lock", "extra", "--as-of", AS_OF).ok()
+    index.release("toy-a", "2.0")
+    leader, follower = pipeline.refresh(Project(toys.root), Selection(["extra"]), RefreshOptions(AS_OF))
+    assert [(hold.package, hold.check) for hold in leader.held_back] == [
+        ("toy-a", "app.py::test_old of extra")
+    ]
+    assert not follower.outcome.is_failure
+    assert not connect().images("imagebuild/extra:trial-*")
+    imagebuild(toys.root, "lock", "--check").ok()
