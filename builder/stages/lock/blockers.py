@@ -31,6 +31,9 @@ _PRERELEASE = re.compile(r"rc|dev|alpha|beta|\d[ab]\d")
 def report_blockers(envs: EnvSolver, lock: Lock) -> None:
     """Warn of each named package that is still behind its newest release."""
     for name in dict.fromkeys(map(canonicalize_name, envs.job.options.upgrade_packages)):
+        if version := lock.main.from_base.get(name):
+            message = "%s %s comes with the base image, and moves only with it. To replace it, add %s to pip."
+            log.warning(message, name, version, f'"{name}>{version}"')
         said = set()
         for env_name, env in lock.all_envs.items():
             pin = _pin_of(env, name)
@@ -133,7 +136,7 @@ class _Blockers:
     def _pip_reasons(self, pin: PipPackage, later: Sequence[str]) -> Iterator[str]:
         """The lines that rule out the newest release, then what stops the newest that those lines allow."""
         problem, definition = self._problem, self._job.definition
-        written = self._envs.applicable(dict.fromkeys([*problem.pip, *problem.all_limits]), self._python)
+        written = self._envs.applicable(dict.fromkeys(problem.binding), self._python)
         limits = [each for each in written if each.name == pin.name]
         for each in limits:
             if not each.admits(later[-1]):

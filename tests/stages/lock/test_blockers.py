@@ -91,3 +91,8 @@ def test_a_pip_package_that_holds_a_conda_package_is_named(world, said):
     world.pypi.add("picky", "1", "setuptools<82")
     world.spec("picky")
     assert re.match(r"setuptools is held back at 80.0.0, .*\n  picky \(\S*app\.toml:7\)", said("setuptools"))
+
+
+def test_an_override_is_named_in_place_of_the_line_that_it_replaces(world, said):
+    world.spec("lib<2", more='overrides = ["lib<3"]')
+    assert re.findall(r"(\S+) \(\S*app\.toml:(\d+)\)", said("lib")) == [("lib<3", "9")]

@@ -99,7 +99,7 @@ def test_a_conda_tool_is_held_with_its_sdist(world, verdicts):
     assert changed(report) == {"click": "8.2"}
 
 
-def test_a_base_images_packages_are_held_and_lifted_with_it(world, verdicts, monkeypatch):
+def test_a_base_images_packages_are_held_and_lifted_with_it(world, verdicts, monkeypatch, caplog):
     """The registry and the base's Python are made up. Each base has one version of click."""
     tags = ["8.1"]
 
@@ -117,6 +117,8 @@ def test_a_base_images_packages_are_held_and_lifted_with_it(world, verdicts, mon
         monkeypatch.setattr(module, "read_base", read_base)
     world.python = "base"
     world.spec(top='base.image = "registry.example.com/base:1"').lock()
+    world.lock(upgrade_packages=["click"])
+    assert "click 8.1 comes with the base image" in caplog.text
     tags.append("8.2")
     world.pypi.add("aiohttp", "3.12")
     verdicts.fails = lambda name, lock: lock.main.versions()["click"] == "8.2"
