@@ -210,6 +210,12 @@ def _read_zip(archive: ZipFile, limit: int, *, check: bool) -> Tree:
 
 
 def _check(member: ZipMember) -> None:
-    """Read a member to its end, where zipfile compares its checksum."""
-    if sum(map(len, member.chunks())) != member.size:
-        raise BadZipFile(f"{member.info.filename!r} is shorter than it says")
+    """Read a member as sealing may. zipfile alone would not notice a stream that goes on past its size."""
+    member.zip.open(member.info).close()
+    is_deflated = member.is_deflated and member.info.compress_size
+    size = 0
+    for chunk in (plain for _, plain in member.both_forms()) if is_deflated else member.chunks():
+        if (size := size + len(chunk)) > member.size:
+            break
+    if size != member.size:
+        raise BadZipFile(f"{member.info.filename!r} does not have the size that it states")

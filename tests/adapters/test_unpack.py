@@ -3,8 +3,10 @@ import gzip
 import io
 import lzma
 import stat
+import struct
 import tarfile
 import zipfile
+import zlib
 from contextlib import suppress
 
 import pytest
@@ -134,6 +136,14 @@ def test_a_zip_that_cannot_be_read_safely_is_refused(read):
         read(data)
     with pytest.raises(InputError, match="not compressed with deflate"):
         read(zip_of({"a": b"1"}, zipfile.ZIP_BZIP2))
+
+
+def test_a_zip_cannot_hide_data_behind_a_small_size(read):
+    data = bytearray(zip_of({"a": bytes(3_000_000)}))
+    struct.pack_into("<I", data, data.index(b"PK\1\2") + 16, zlib.crc32(bytes(10)))
+    struct.pack_into("<I", data, data.index(b"PK\1\2") + 24, 10)
+    with pytest.raises(InputError, match="the size that it states"):
+        read(data)
 
 
 def test_a_damaged_archive_is_not_taken_for_a_shorter_one(read):
