@@ -45,7 +45,10 @@ def with_builds(
             return source
         before: PipPackage | LockedFolder | None = old.get(source.name)
         if (
-            (is_current and before and before.build and _sha256(before) == _sha256(source))
+            is_current
+            and before
+            and before.build
+            and _sha256(before) == _sha256(source)
             and all(map(job.keeps, [*before.build_requires, *before.build.conda]))
             and not job.upgrades(source.name)
         ):
