@@ -15,6 +15,7 @@ from builder.model.lock import CondaPackage, LockedBuild, LockedEnv, LockedFolde
 from builder.model.spec import Sdist
 from builder.progress import track
 from builder.stages.lock.env_solver import EnvProblem, EnvSolver
+from builder.stages.lock.job import LockJob
 from builder.stages.lock.pip.problem import Installed, PipProblem
 from builder.stages.lock.pip.resolvers import resolve
 from builder.stages.lock.pip.sdists import BuildNeeds, read_build_needs
@@ -43,15 +44,8 @@ def with_builds(
             table = SourceBuild(source.name, job.definition.origin("python"), Sdist(), (), (), ())
         if not table:
             return source
-        before: PipPackage | LockedFolder | None = old.get(source.name)
-        if (
-            is_current
-            and before
-            and before.build
-            and _sha256(before) == _sha256(source)
-            and all(map(job.keeps, [*before.build_requires, *before.build.conda]))
-            and not job.upgrades(source.name)
-        ):
+        before = old.get(source.name)
+        if is_current and before and _still_holds(job, before, source):
             kept: dict[str, object] = {"build": before.build, "build_requires": before.build_requires}
             return source.model_copy(update=kept | ({"compiles": before.compiles} if is_pip else {}))
         with track(f"Solve what builds {source.name}"):
@@ -60,6 +54,12 @@ def with_builds(
 
     pip = tuple(locked(pin) if pin.is_sdist else pin for pin in env.pip)
     return env.model_copy(update={"pip": pip, "local": tuple(map(locked, env.local))})
+
+
+def _still_holds(job: LockJob, old: PipPackage | LockedFolder, new: PipPackage | LockedFolder) -> bool:
+    if not old.build or _sha256(old) != _sha256(new) or job.upgrades(new.name):
+        return False
+    return all(map(job.keeps, old.build_requires)) and all(map(job.keeps, old.build.conda))
 
 
 def _sha256(source: PipPackage | LockedFolder) -> str | None:
