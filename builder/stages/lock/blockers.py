@@ -17,7 +17,8 @@ from builder.progress import log
 from builder.stages.lock.conda.channels import released
 from builder.stages.lock.conda.disagreements import disagreements
 from builder.stages.lock.conflicts import ConflictError
-from builder.stages.lock.env_solver import EnvProblem, EnvSolver
+from builder.stages.lock.env_problem import EnvProblem
+from builder.stages.lock.env_solver import EnvSolver
 from builder.stages.lock.job import LockJob
 from builder.stages.lock.pip.contemporary import needed_by_ray
 from builder.stages.lock.pip.problem import BY_CONDA

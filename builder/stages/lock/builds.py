@@ -14,7 +14,8 @@ from builder.model.dependency import Dependency
 from builder.model.lock import CondaPackage, LockedBuild, LockedEnv, LockedFolder, PipPackage
 from builder.model.spec import Sdist
 from builder.progress import track
-from builder.stages.lock.env_solver import EnvProblem, EnvSolver
+from builder.stages.lock.env_problem import EnvProblem
+from builder.stages.lock.env_solver import EnvSolver
 from builder.stages.lock.job import LockJob
 from builder.stages.lock.pip.problem import Installed, PipProblem
 from builder.stages.lock.pip.resolvers import resolve

@@ -1,83 +1,37 @@
 """Solves one env: conda goes first, and pip adds what conda did not install."""
 
-from collections.abc import Collection, Iterable, Sequence, Set
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import cached_property, partial
 
-from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from builder.errors import InputError, nearest
 from builder.model.conda_constraints import CondaLimit, broken_constraints
 from builder.model.dependency import Dependency
-from builder.model.incompatibilities import Incompatibility
-from builder.model.layout import MAIN
 from builder.model.lock import CondaPackage, LockedEnv, Overruled, PipPackage
 from builder.model.sources import is_direct
 from builder.progress import log
 from builder.stages.lock.conda.disagreements import Disagreement, disagreements
 from builder.stages.lock.conda.distributions import distributions
 from builder.stages.lock.conda.solver import CondaSolver, broken_limits, python_of
-from builder.stages.lock.conflicts import ConflictError, requiring
-from builder.stages.lock.cuda import major_of, refuse_two_cudas, report_kept, report_move, same_major
+from builder.stages.lock.conflicts import ConflictError
+from builder.stages.lock.cuda import major_of, refuse_two_cudas, report_kept, same_major
+from builder.stages.lock.env_problem import EnvProblem, owned_by
 from builder.stages.lock.job import LockJob
 from builder.stages.lock.pip.base_env import BaseEnv
 from builder.stages.lock.pip.contemporary import Contemporary, needed_by_ray, without
 from builder.stages.lock.pip.direct import direct_pin
-from builder.stages.lock.pip.problem import BY_CONDA, Installed, Overruling, PipProblem, Resolution
+from builder.stages.lock.pip.problem import BY_CONDA, Installed, PipProblem, Resolution
 from builder.stages.lock.pip.solver import PipSolver
-from builder.stages.lock.pip.torch import TorchBuild, matching_audio
-from builder.stages.lock.ray import COMMON_EXTRAS, avoidance, report_avoided
+from builder.stages.lock.pip.torch import matching_audio
+from builder.stages.lock.ray import avoidance
+from builder.stages.lock.refusals import conda_roots, refuse_taken, refuse_unknown_extras
 
-NOTHING = LockedEnv(conda=(), pip=())
 # conda installs these only for pip's sake, so a pip package may ask for other versions of them.
 _PIP_TOOLING = ("pip", "setuptools", "wheel", "packaging")
 # Each costs a solve, and may go back one release. Further back would surprise more than a warning does.
 _TRIES_TO_AGREE = 4
-
-
-@dataclass(frozen=True)
-class EnvProblem:
-    conda: Sequence[Dependency]
-    pip: Sequence[Dependency]
-    limits: Sequence[Dependency]
-    old: LockedEnv
-    conda_is_current: bool
-    """Whether the old conda pins still satisfy `conda`."""
-    main: LockedEnv = NOTHING
-    """The env whose files it prefers: for a baked env the main env, and for that the one of `same-as`."""
-    rows: Sequence[Incompatibility] = ()
-    torch: TorchBuild = field(default_factory=TorchBuild)
-    switched: bool = False
-    """Whether `[ray] dependencies` changed since `old` was solved."""
-    conda_limits: Sequence[CondaLimit] = ()
-    """Those of `limits` that turned out to name a conda package, and no Python distribution."""
-    wishes: Sequence[Dependency] = ()
-    """Limits on conda's packages that give way to every other."""
-    rules: Overruling = field(default_factory=Overruling)
-    shared: Sequence[Dependency] = ()
-    """The versions that `same-as` sets."""
-    local: Collection[str] = ()
-    """The names of its local packages."""
-
-    @property
-    def missing(self) -> list[Dependency]:
-        return [avoidance(row) for row in self.rows if row.missing]
-
-    @property
-    def requirements(self) -> list[Dependency]:
-        return [*self.pip, *self.missing]
-
-    @property
-    def all_limits(self) -> list[Dependency]:
-        return [*self.limits, *self.shared, *self.torch.limits, *map(avoidance, self.rows)]
-
-    @property
-    def binding(self) -> list[Dependency]:
-        """Everything that limits a version, without what an override replaces."""
-        asked = [each for each in self.requirements if each.name not in self.rules.overridden]
-        return [*asked, *self.rules.overrides, *self.all_limits]
 
 
 class EnvSolver:
@@ -177,7 +131,7 @@ class EnvSolver:
             env = self._solve_both(problem, found)
             more = [
                 limit
-                for package, limit in self._broken_constraints(problem, env)
+                for package, limit in self.broken_constraints(problem, env)
                 if limit not in problem.conda_limits
                 and (limit.is_certain or self.conda.can_meet(package, limit))
             ]
@@ -185,19 +139,19 @@ class EnvSolver:
                 return env
             problem, found = replace(problem, conda_limits=[*problem.conda_limits, *more]), env.conda
 
-    def _broken_constraints(
+    def broken_constraints(
         self, problem: EnvProblem, env: LockedEnv
     ) -> list[tuple[CondaPackage, CondaLimit]]:
         return broken_constraints(env, self.applicable(problem.limits, self.python(env.conda)), problem.conda)
 
     def _solve_both(self, problem: EnvProblem, found: Sequence[CondaPackage]) -> LockedEnv:
         conda = self.solve_conda(problem, found)
-        _refuse_taken(problem, conda)
+        refuse_taken(problem, conda)
         try:
             pip_problem, resolution = self._solve_pip_relaxed(problem, conda)
             # Where pip's packages need another version than conda chose, ask conda for that version.
             soft_limits = []
-            for name, version in _owned(conda).items():
+            for name, version in owned_by(conda).items():
                 needed = resolution.versions.get(name, version)
                 if _is_version(version) and Version(needed) != Version(version):
                     operator = "<=" if Version(needed) < Version(version) else ">="
@@ -207,11 +161,11 @@ class EnvSolver:
                 pip_problem, resolution = self._solve_pip(problem, conda, movable=())
         except ConflictError as conflict:
             owned = {d.name for d in conflict.dependencies if d.reason == BY_CONDA}
-            culprits = _conda_roots(problem, conda, owned)
+            culprits = conda_roots(problem, conda, owned)
             raise conflict.blaming(culprits) from None
-        _refuse_unknown_extras(problem.pip, resolution)
+        refuse_unknown_extras(problem.pip, resolution)
         from_base, rules = self.from_base(problem), pip_problem.rules
-        names = resolution.versions.keys() - _owned(conda).keys() - from_base.keys()
+        names = resolution.versions.keys() - owned_by(conda).keys() - from_base.keys()
         known = [*problem.old.pip, *problem.main.pip]
         pip = self.pip(pip_problem.python).pins(pip_problem, resolution, names, known)
         overrides, exclude, no_deps = (
@@ -226,40 +180,6 @@ class EnvSolver:
         )
         refuse_two_cudas(env, problem.conda, problem.pip)
         return env
-
-    def report_surprises(self, name: str, problem: EnvProblem, env: LockedEnv) -> None:
-        """Note that an env is solved, and log whatever its spec would not lead the user to expect."""
-        self.solved[name] = problem
-        python = self.python(env.conda)
-        pip = self.pip(python)
-        _report_overruling(problem, env)
-        if name == MAIN and (contemporary := self.contemporary(problem, python)):
-            contemporary.report(env)
-        for package, limit in self._broken_constraints(problem, env):
-            log.warning(
-                "conda's %s %s cannot meet %s, so that is taken to mean the pip package of this name, "
-                "which the env does not have",
-                *(package.name, package.version, limit),
-            )
-        for each in disagreements(self.job, env.conda):
-            log.warning("%s, so verify will fail; ask for another version of one of them", each)
-        new = dict(env.versions().items() - problem.old.versions().items() - problem.main.versions().items())
-        report_avoided(problem.rows, new, pip.releases)
-        report_move(name, problem.old, env, self.job.platform)
-        limited = {d.name for d in problem.binding if d.requirement.specifier}
-        free = [p for p in env.pip if p.name in new and p.name not in limited and not is_direct(p.source)]
-        # An old Ray needs packages of its own age, so measure a pin's age from Ray's release.
-        ray_date = next((file.uploaded for file in pip.releases.files("ray", env.versions()["ray"])), None)
-        for pin in free:
-            newest = pip.years_behind(pin.name, pin.version, pin.source, ray_date)
-            # torch names the exact NVIDIA wheels that it was built with, however old they are.
-            if newest and not pin.name.startswith(("nvidia-", "cuda-")):
-                users = ", ".join(other.name for other in env.pip if pin.name in other.needs) or "the spec"
-                log.warning(
-                    "the solver went back years to %s %s (the newest is %s; needed by %s); "
-                    "if a pin forced that, loosen it, or set a lower bound in constraints",
-                    *(pin.name, pin.version, newest, users),
-                )
 
     def direct_pins(self, problem: EnvProblem, python: str) -> dict[str, PipPackage]:
         """Pin the direct references. A baked env inherits main's, unless it asks for another version."""
@@ -303,7 +223,7 @@ class EnvSolver:
         self, problem: EnvProblem, conda: Sequence[CondaPackage], movable: Sequence[str]
     ) -> tuple[PipProblem, Resolution]:
         """Solve pip's packages on top of conda's. Only names in `movable` may differ from conda's."""
-        job, python, owned = self.job, self.python(conda), _owned(conda)
+        job, python, owned = self.job, self.python(conda), owned_by(conda)
         pip = self.pip(python)
         rules = replace(problem.rules, overrides=self.applicable(problem.rules.overrides, python))
         pip.releases.load(["ray", *movable])
@@ -359,49 +279,7 @@ class EnvSolver:
         return pip_problem, resolution
 
 
-def _report_overruling(problem: EnvProblem, env: LockedEnv) -> None:
-    versions = env.versions()
-    for name, version in env.removed.items():
-        outcome = f"is replaced by {versions[name]}" if name in versions else "is removed"
-        log.warning("the base image's %s %s %s, as the spec asks", name, version, outcome)
-    for each in (
-        each for each in problem.rules.overrides if each.name not in versions and not each.requirement.marker
-    ):
-        log.warning("%s: nothing needs %s, and an override installs nothing", each.reason, each.name)
-
-
-def _refuse_taken(problem: EnvProblem, conda: Sequence[CondaPackage]) -> None:
-    """Refuse a conda package that would replace a file or a torch build that the spec names."""
-    named = [dependency for dependency in problem.pip if dependency.direct] + list(problem.torch.limits)
-    if taken := [dependency for dependency in named if dependency.name in _owned(conda)]:
-        culprits = _conda_roots(problem, conda, {taken[0].name})
-        raise ConflictError([*culprits, *taken], f"conda installs {taken[0].name} too.")
-    if excluded := sorted(_owned(conda).keys() & set(problem.rules.exclude)):
-        explanation = f"conda installs {excluded[0]}, and exclude applies only to pip's packages."
-        raise ConflictError(_conda_roots(problem, conda, {excluded[0]}), explanation)
-
-
-def _conda_roots(problem: EnvProblem, conda: Sequence[CondaPackage], names: Set[str]) -> list[Dependency]:
-    """The conda requirements that bring in one of these Python distributions."""
-    providers = [p.name for p in conda if not names.isdisjoint(p.versions())]
-    return requiring(problem.conda, {package.name: package.needs for package in conda}, providers)
-
-
-def _owned(conda: Sequence[CondaPackage]) -> dict[str, str]:
-    return LockedEnv(conda=tuple(conda), pip=()).versions()
-
-
 def _is_version(text: str) -> bool:
     with suppress(InvalidVersion):
         return bool(Version(text))
     return False
-
-
-def _refuse_unknown_extras(requirements: Sequence[Dependency], resolution: Resolution) -> None:
-    for name, extra in resolution.unknown_extras:
-        for dependency in (d for d in requirements if d.name == name):
-            if canonicalize_name(extra) in map(canonicalize_name, dependency.requirement.extras):
-                cause = f"{name} {resolution.versions[name]} has no extra {extra}"
-                others = set(COMMON_EXTRAS) - {extra}
-                hint = nearest(extra, others) if name == "ray" else "Correct it, or remove it."
-                raise InputError(cause, hint, dependency.origin)

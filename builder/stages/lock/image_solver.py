@@ -19,7 +19,8 @@ from builder.stages.lock.builds import with_builds
 from builder.stages.lock.conda.solver import CondaSolver, exact_spec, python_of
 from builder.stages.lock.conda.tools import newest_micromamba
 from builder.stages.lock.downloads import lock_downloads
-from builder.stages.lock.env_solver import NOTHING, EnvProblem, EnvSolver
+from builder.stages.lock.env_problem import NOTHING, EnvProblem
+from builder.stages.lock.env_solver import EnvSolver
 from builder.stages.lock.job import LockJob
 from builder.stages.lock.pip.base_env import lock_python
 from builder.stages.lock.pip.dynamic import Computed, computed_in
@@ -27,6 +28,7 @@ from builder.stages.lock.pip.local import lock_folder
 from builder.stages.lock.pip.problem import Overruling
 from builder.stages.lock.pip.torch import TorchBuild, choose_build, implied_build, torch_dependency
 from builder.stages.lock.ray import SUPPORTED, likely_ray, ray_dependency, ray_extras, rows_for
+from builder.stages.lock.surprises import report_surprises
 from builder.stages.lock.system.base import lock_base
 from builder.stages.lock.system.debian import solve_debian
 
@@ -216,7 +218,7 @@ class ImageSolver:
                 if ray != expected:
                     forced = Dependency(f"ray=={ray}", "the newest that fits")
                     problem = replace(problem, limits=[*problem.limits, forced])
-        self.envs.report_surprises(MAIN, problem, env)
+        report_surprises(self.envs, MAIN, problem, env)
         return env
 
     def _baked(self, name: str, main: LockedEnv) -> LockedEnv:
@@ -240,7 +242,7 @@ class ImageSolver:
             if (rows := rows_for(definition, ray, python.version, env.versions())) != problem.rows:
                 problem = replace(problem, rows=rows)
                 env = self.envs.solve(problem)
-        self.envs.report_surprises(name, problem, env)
+        report_surprises(self.envs, name, problem, env)
         ours, theirs = env.versions(), main.versions()
         asked = {dependency.name for dependency in [*own.conda, *own.pip, *own.limits]}
         for package in sorted(ours.keys() & theirs.keys() - asked):
