@@ -12,6 +12,7 @@ from builder.model.runtime import environment, preloading, settings_files
 from builder.model.spec import Runtime
 
 PROXY = "http://proxy.example.com:3128"
+SITE = "/opt/python/lib/python3.11/site-packages"
 
 
 def runtime(**keys):
@@ -20,7 +21,7 @@ def runtime(**keys):
 
 def test_a_plain_image_gets_no_network_settings():
     assert not [name for name in environment(runtime()) if re.search("proxy|index|cert|ssl", name, re.I)]
-    assert settings_files(runtime(), "3.11.9") == {}
+    assert settings_files(runtime(), SITE) == {}
 
 
 def test_a_proxy_is_set_in_both_letter_cases():
@@ -54,7 +55,7 @@ def test_no_proxy_alone_prepares_for_a_proxy_that_the_pod_names():
     prepared = runtime(no_proxy=[".corp.example.com"])
     assert "http_proxy" not in environment(prepared)
     assert "10.0.0.0/8" in environment(prepared)["no_proxy"]
-    assert settings_files(prepared, "3.11.9")
+    assert settings_files(prepared, SITE)
 
 
 @pytest.mark.parametrize(
@@ -62,8 +63,8 @@ def test_no_proxy_alone_prepares_for_a_proxy_that_the_pod_names():
 )
 def test_urllib_spares_the_node_in_the_client_server_alone(tmp_path, argument, spared):
     proxied = runtime(proxy=PROXY)
-    for path, text in settings_files(proxied, "3.11.9").items():
-        assert path.startswith("/opt/python/lib/python3.11/site-packages/")
+    for path, text in settings_files(proxied, SITE).items():
+        assert path.startswith(f"{SITE}/")
         (tmp_path / Path(path).name).write_text(text)
     code = f"import site, urllib.request as u; site.addsitedir({str(tmp_path)!r})"
     code += "; print(bool(u.proxy_bypass_environment('10.1.2.3:4567')))"

@@ -14,6 +14,7 @@ from builder.model.platform import Platform
 from builder.project import Project
 from builder.stages.build.records import blobs_in_use
 from tests.conftest import run_imagebuild
+from tests.samples import write_files
 from tests.servers import self_signed
 
 PLATFORM = Platform.of_machine()
@@ -82,9 +83,7 @@ class Copy:
         spec.write_text(tomlkit.dumps(tomlkit.parse(spec.read_text()).unwrap() | keys))
 
     def write(self, files):
-        for name, text in files.items():
-            (self.root / name).parent.mkdir(parents=True, exist_ok=True)
-            (self.root / name).write_text(text)
+        write_files(self.root, files)
 
     def run(self, *arguments, env=None, **options):
         env = {"IMAGEBUILD_CACHE_DIR": self.cache.root} | (env or {})

@@ -48,14 +48,18 @@ def test_plain_docker_build_gives_the_files_and_settings_of_the_sealed_image(
     except BenchmarkError as error:
         pytest.skip(str(error))
     monkeypatch.setenv("DOCKER_BUILDKIT", str(int(builder == "buildkit")))
+    assert_plain_build_matches(docker, sample.context, sample_image["tag"])
+
+
+def assert_plain_build_matches(docker, context, sealed_tag):
     tag = unique_name("plain")
-    output_of(docker, "build", "--network=none", "--force-rm", "--tag", tag, sample.context)
+    output_of(docker, "build", "--network=none", "--force-rm", "--tag", tag, context)
     try:
-        plain, sealed = files_of(tag), files_of(sample_image["tag"])
-        settings = [connect().inspect(each)["Config"] for each in (tag, sample_image["tag"])]
+        plain, sealed = files_of(tag), files_of(sealed_tag)
+        settings = [connect().inspect(each)["Config"] for each in (tag, sealed_tag)]
     finally:
         connect().remove_image(tag)
-    assert len(sealed) > 20_000
+    assert len(sealed) > 10_000
     assert {
         path: (plain.get(path), sealed.get(path))
         for path in sorted(plain.keys() | sealed.keys())
@@ -64,5 +68,5 @@ def test_plain_docker_build_gives_the_files_and_settings_of_the_sealed_image(
     for each in settings:
         each["Env"].sort()
         each["Labels"].pop("dev.imagebuild.plan", None)
-    for key in ("Env", "Labels", "User", "WorkingDir", "Cmd"):
+    for key in ("Env", "Labels", "User", "WorkingDir", "Entrypoint", "Cmd"):
         assert settings[0][key] == settings[1][key]

@@ -12,7 +12,7 @@ from builder.adapters.archive import Entry, Inline
 from builder.adapters.cache import Cache
 from builder.model.building import Compression, Difference
 from builder.model.oci import Image
-from builder.model.plan import Plan, Script
+from builder.model.plan import Commands, Plan, UserCommand
 from builder.stages.build.compare import differences
 from builder.stages.build.seal import Sealer
 from tests.servers import program, wait_until
@@ -57,7 +57,8 @@ def test_two_checkouts_of_an_app_give_the_same_digest(serve):
 
 
 def test_each_file_on_which_two_builds_disagree_is_named(tmp_path):
-    step, blobs = Script(name="run-1", written_at="images/a.toml:9"), Cache(tmp_path).blobs
+    step = Commands(name="run-1", commands=(UserCommand(("date",), "images/a.toml:9"),))
+    blobs = Cache(tmp_path).blobs
     sealer = Sealer(blobs, tmp_path, Compression.GZIP)
     first, second = (
         Image(PLATFORM, b"", (sealer.seal(step.name, step, [Entry("same"), *entries]),))

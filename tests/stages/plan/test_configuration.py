@@ -73,7 +73,7 @@ def test_a_name_stands_for_the_parents_value_and_then_for_the_images(target):
 
 def test_the_spec_wins_over_activation_but_not_for_run_commands(target):
     made = target({"MODE": "off"}, activation=ACTIVATION)
-    assert (variables(made)["MODE"], "MODE=on" in run_variables(made)) == ("off", True)
+    assert (variables(made)["MODE"], run_variables(made)["MODE"]) == ("off", "on")
 
 
 def test_a_path_with_no_shell_is_refused(target):

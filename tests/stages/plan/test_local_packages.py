@@ -150,8 +150,9 @@ def test_a_backend_that_asks_for_more_than_is_locked_does_not_build(step, tmp_pa
 def test_the_dockerfiles_check_compares_a_wheel_with_what_is_installed(tmp_path):
     write_files(tmp_path, dict([wheel("app", "1", "pytest", "pytest<1; extra == 'old'")]))
     command = [sys.executable, local_needs.__file__, tmp_path]
-    assert subprocess.run(command).returncode == 0
-    done = subprocess.run([*command, "old"], capture_output=True, text=True)
+    assert subprocess.run([*command, ""]).returncode == 0
+    assert subprocess.run([*command, "other,pytest", "old"]).returncode == 0, "it is overruled"
+    done = subprocess.run([*command, "", "old"], capture_output=True, text=True)
     assert (done.returncode, "app needs pytest<1 (the image has" in done.stderr) == (1, True)
 
 

@@ -47,7 +47,8 @@ def install(tmp_path):
         for script in Path(scripts.__file__).parent.glob("*.py"):
             (work / script.name).write_bytes(script.read_bytes())
         venv.create(tmp_path / name, symlinks=True)
-        output(tmp_path / name / "bin/python", work / "install_wheels.py", tmp_path / "list.txt")
+        places = tmp_path / name, "lib/python{}.{}/site-packages".format(*sys.version_info)
+        output(tmp_path / name / "bin/python", work / "install_wheels.py", tmp_path / "list.txt", *places)
         return tmp_path / name
 
     return install

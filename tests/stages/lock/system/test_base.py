@@ -1,26 +1,24 @@
 """`[base] image`, on images that are made from `ray-serve`'s Debian layer and served on loopback."""
 
-import gzip
 import json
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from builder import pipeline
-from builder.adapters.archive import Entry, Inline, arranged, tar_stream
 from builder.adapters.engine import connect
-from builder.adapters.registry import Repository
 from builder.adapters.sources import debian as sources_debian
 from builder.adapters.sources.addresses import Sources
 from builder.model import oci
 from builder.model.platform import Platform
-from builder.model.reference import Reference
 from builder.model.refreshing import RefreshOptions
 from builder.project import Project, Selection
 from builder.stages.refresh import trials
 from builder.stages.verify.suite import verify_image
+from tests.base_images import push_image
 from tests.servers import running_registry
 from tests.stages.build.conftest import PLATFORM, Copy
 
@@ -43,36 +41,7 @@ def registry(tmp_path_factory):
 def push_base(registry, serve_image, request):
     """Debian with these files on top, under this test's tag. Gives the reference and the manifest."""
     reference = f"{registry}/company/{request.node.originalname.replace('_', '-')}:stable"
-    remote = Repository(Reference.parse(reference), push=True)
-    debian = Project().cache.blobs.path(serve_image["layers"][0]["digest"]).read_bytes()
-
-    def push(files, platform=PLATFORM):
-        entries = [Entry(path, Inline(data), 0o755) for path, data in files.items()]
-        layers = [debian, gzip.compress(b"".join(tar_stream(arranged(entries))), mtime=0)]
-        diff_ids = [oci.digest_of(gzip.decompress(layer)) for layer in layers]
-        about = {"os": "linux", "architecture": platform.arch}
-        config = oci.canonical_json(
-            about | {"config": SETTINGS, "rootfs": {"type": "layers", "diff_ids": diff_ids}}
-        )
-        for blob in (config, *layers):
-            remote.put_blob(oci.digest_of(blob), blob, lambda size: None)
-        manifest = {
-            "schemaVersion": 2,
-            "mediaType": oci.MANIFEST_TYPE,
-            "config": descriptor(oci.CONFIG_TYPE, config),
-            "layers": [descriptor(oci.LAYER_TYPE.format("gzip"), layer) for layer in layers],
-        }
-        document = oci.canonical_json(manifest)
-        remote.put_manifest(oci.digest_of(document), document, oci.MANIFEST_TYPE)
-        index = oci.index_of([descriptor(oci.MANIFEST_TYPE, document) | {"platform": about}])
-        remote.put_manifest("stable", index, oci.INDEX_TYPE)
-        return reference, manifest
-
-    return push
-
-
-def descriptor(media_type, blob):
-    return {"mediaType": media_type, "digest": oci.digest_of(blob), "size": len(blob)}
+    return partial(push_image, reference, serve_image["layers"][:1], SETTINGS)
 
 
 @pytest.fixture

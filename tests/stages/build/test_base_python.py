@@ -1,0 +1,115 @@
+"""`python = "base"` on an image laid out as NVIDIA's are: the system's Python, with pip's packages on top."""
+
+import io
+import re
+from zipfile import ZipFile
+
+import pytest
+
+from builder.adapters.engine import connect
+from builder.project import Project
+from tests.base_images import push_image
+from tests.indexes import wheel
+from tests.servers import running_registry
+from tests.stages.build.conftest import PLATFORM, Copy, digests
+from tests.stages.build.test_dockerfile import assert_plain_build_matches
+from tests.wheel_files import wheel_of
+
+pytestmark = [pytest.mark.engine, pytest.mark.online]
+
+SITE = "usr/local/lib/python3.11/dist-packages"
+NUMPY = "1.26.4"
+
+
+def installed(content):
+    with ZipFile(io.BytesIO(content)) as archive:
+        return {f"{SITE}/{name}": archive.read(name) for name in archive.namelist() if name[-1] != "/"}
+
+
+@pytest.fixture(scope="module")
+def base(serve_project, serve_image, tmp_path_factory):
+    """It has Debian's PyYAML, an old numpy, an old six, and a vendor's package that limits two others."""
+    donor = Copy.of(serve_project, tmp_path_factory.mktemp("donor"))
+    donor.set(packages={"apt": ["python3", "python3-yaml"], "pip": [f"numpy=={NUMPY}", "six==1.15.0"]})
+    donor.run("lock").ok()
+    layers = [layer for layer in donor.build()["layers"] if layer["name"] in ("system", "apt")]
+    files = installed(wheel_of("vendor", {"vendor.py": ""}, ["numpy<2", "humanize<4"])[1])
+    for package in (package for package in donor.lock.main.pip if package.name in ("numpy", "six")):
+        files |= installed(donor.cache.files.path(package.sha256).read_bytes())
+    with running_registry(tmp_path_factory.mktemp("registry")) as registry:
+        settings = {"Env": ["PATH=/usr/local/bin:/usr/sbin:/usr/bin"]}
+        yield push_image(f"{registry}/vendor/python:1", layers, settings, files)[0]
+
+
+@pytest.fixture
+def project(base, tmp_path):
+    copy = Copy(tmp_path, "test-base-python", Project().cache)
+    copy.write({"images/test-base-python.toml": f'python = "base"\nplatforms = ["{PLATFORM}"]\n'})
+    copy.set(base={"image": base}, ray={"version": ">=2.50"})
+    return copy
+
+
+def said(image, code):
+    with connect().container(image["tag"], ["sleep", "60"]) as container:
+        return container.run(["bash", "-lc", 'python -c "$0"', code]).stdout.split()
+
+
+@pytest.mark.slow
+def test_the_bases_python_and_numpy_stay_and_the_image_verifies(project):
+    project.set(packages={"pip": ["numpy", "pandas", "humanize", "func_timeout==4.3.5", "six>=1.16"]})
+    project.run("lock").ok()
+    image = project.run("build", "--json").ok().json["images"][0]
+    try:
+        code = "import sys, numpy, yaml; print(sys.base_prefix, numpy.__version__, yaml.__file__)"
+        assert said(image, code) == ["/usr", NUMPY, "/usr/lib/python3/dist-packages/yaml/__init__.py"]
+        assert said(image, f"import glob; print(len(glob.glob('/{SITE}/six-*')))") == ["1"]
+        project.run("verify").ok()
+        assert digests(project.build("--no-cache")) == digests(image)
+        project.run("fetch").ok()
+        assert_plain_build_matches("docker", project.context, image["tag"])
+    finally:
+        connect().remove_image(image["tag"])
+
+
+@pytest.mark.slow
+def test_the_check_fails_if_a_command_replaces_a_package_of_the_base(project):
+    project.set(run=[{"command": f"sed -i 's/^Version: .*/Version: 9/' /{SITE}/six-*/METADATA"}])
+    project.run("lock").ok()
+    tag = project.run("build", "--json").ok().json["images"][0]["tag"]
+    try:
+        done = project.run("verify", "--check=requirements")
+    finally:
+        connect().remove_image(tag)
+    assert (done.code, "six" in done.stdout) == (1, True), done.stdout
+
+
+def test_the_bases_packages_count_and_go_only_when_the_spec_says_so(project):
+    name, content = wheel("modern", "1", "numpy>=2")
+    project.write({f"images/{name}": content})
+    project.set(packages={"pip": ["numpy", "humanize"]})
+    project.run("lock").ok()
+    before, main = project.lock, project.lock.main
+    assert not {"numpy", "pyyaml"} & {package.name for package in main.pip}
+    assert (main.versions()["numpy"], main.versions()["humanize"][0]) == (NUMPY, "3")
+
+    project.set(packages={"pip": [f"./{name}"]})
+    done = project.run("lock")
+    assert (done.code, project.lock) == (1, before)
+    assert re.search(f"base image.*{NUMPY}|{NUMPY}.*base image", done.stderr), done.stderr
+
+    project.set(packages={"pip": ["numpy>=2"]})
+    done = project.run("lock")
+    assert (done.code, project.lock) == (1, before)
+    assert re.search("(?s)the base image's vendor 1.0 needs it.*overrides", done.stderr), done.stderr
+
+    project.set(packages={"pip": [f"./{name}"], "overrides": ["numpy>=2"]})
+    done = project.run("lock").ok()
+    assert project.lock.main.removed == {"numpy": NUMPY}
+    assert f"numpy {NUMPY}" in done.stderr
+
+
+def test_a_base_with_no_python_is_refused_at_the_line_that_asks_for_it(project, base, serve_image):
+    project.set(base={"image": push_image(f"{base}-bare", serve_image["layers"][:1], {}, {"empty": b""})[0]})
+    done = project.run("lock")
+    assert done.code == 2
+    assert "test-base-python.toml:1: the base image has no Python" in done.stderr
