@@ -8,6 +8,7 @@ from builder.adapters.cache import Cache
 from builder.model.lock import LockedBase
 from builder.model.oci import Layer
 from builder.model.plan import BaseImage
+from builder.stages.plan.configuration import HERMETIC_LABEL
 
 
 def base_layers(step: BaseImage, cache: Cache) -> list[Layer]:
@@ -26,7 +27,9 @@ def inheriting(base: LockedBase, cache: Cache, own: dict[str, Any]) -> dict[str,
     below = {key: value for key, value in _document(base, cache).get("config", {}).items() if value}
     variables = base_variables(base, cache) | dict(entry.split("=", 1) for entry in own["Env"])
     env = [f"{name}={value}" for name, value in sorted(variables.items())]
-    return below | own | {"Env": env, "Labels": below.get("Labels", {}) | own["Labels"]}
+    # However the base was made, it is locked by its digest.
+    labels = {name: value for name, value in below.get("Labels", {}).items() if name != HERMETIC_LABEL}
+    return below | own | {"Env": env, "Labels": labels | own["Labels"]}
 
 
 def base_variables(base: LockedBase, cache: Cache) -> dict[str, str]:

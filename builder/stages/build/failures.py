@@ -5,7 +5,7 @@ import re
 from builder.adapters.process import Finished
 from builder.errors import ImagebuildError, RefusedError, SurroundingsError
 from builder.model.plan import Commands, LocalWheel, Sdist, Step, UserCommand
-from builder.stages.plan.scripts.build_source import UNLOCKED
+from builder.stages.plan.scripts.build_source import NEEDS_TOOLS, UNLOCKED
 
 _MISSING_MODULE = re.compile(r"No module named '(\w+)")
 
@@ -26,6 +26,11 @@ def failure(step: Step, done: Finished) -> ImagebuildError:
     output = _output(done)
     if error := _full_disk(step, done):
         return error
+    if isinstance(step, Sdist) and done.code == NEEDS_TOOLS:
+        cause = f"this build makes a wheel that cannot load without its apt packages:\n{done.tail(6)}"
+        return RefusedError(
+            cause, "Add the packages with those libraries to apt in [packages].", step.written_at
+        )
     if isinstance(step, LocalWheel):
         remedy = _for_missing_module(step, step.package.name, done) or (
             "The build has no network, no .git, and only the package's folder without what .dockerignore "

@@ -44,12 +44,14 @@ def test_a_command_has_its_own_tools_variables_and_user_and_the_next_has_none(se
     serve.write({"images/tool.deb": deb("tool", files=files).content})
     first = {"command": "tool > ~/first", "apt": ["tool.deb"], "env": {"WHO": "$(me)"}, "user": "ray"}
     serve.set(run=[first, {"command": "echo ${WHO-unset} $(id -un) $(command -v tool) > /etc/second"}])
+    serve.run("lock").ok()
     assert written(serve, serve.build()) == {"home/ray/first": "$(me) ray\n", "etc/second": "unset root\n"}
 
 
 @pytest.mark.slow
 def test_a_program_that_needs_a_tools_library_is_refused(serve):
     serve.set(run=[{"command": "cp /usr/bin/file /usr/local/bin/", "apt": ["file"]}])
+    serve.run("lock").ok()
     done = serve.run("build", "--no-load")
     assert done.code == 1
     assert "/usr/local/bin/file needs libmagic.so.1 from libmagic1" in done.stderr

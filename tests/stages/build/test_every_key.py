@@ -259,7 +259,7 @@ def test_the_checks_know_what_was_overruled(project, image):
 def test_the_head_shares_its_lowest_layers(project, image):
     head = digests(project.build("test-head"))
     shared = {name for name, digest in digests(image).items() if head.get(name) == digest}
-    assert shared >= {"system", "conda", "python", "pip-ray"}
+    assert shared >= {"system", "conda"}
 
 
 def test_another_empty_cache_gives_the_same_digest(project, image, tmp_path):

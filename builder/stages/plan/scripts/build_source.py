@@ -23,6 +23,8 @@ WORK = Path(__file__).absolute().parent
 EPOCH = 315532800
 UNLOCKED = 86
 """The exit code if the backend asks for a package that the lock lacks."""
+NEEDS_TOOLS = 87
+"""The exit code if the wheel is linked with a library that only its build has."""
 
 # setuptools-scm adds the files that git tracks to a wheel. This plug-in lists them without git.
 FILE_FINDER = {
@@ -60,10 +62,17 @@ def main(settings: dict[str, Any]) -> None:
     for folder in ("raw", "built"):
         (WORK / folder).mkdir()
     name = call("build_wheel", str(WORK / "raw"))
+    if (WORK / "tools").exists() and needs_tools(WORK / "raw" / name):
+        sys.exit(NEEDS_TOOLS)
     if settings["archive"]:
         os.rename(WORK / "raw" / name, WORK / "built" / name)
     else:
         repack(WORK / "raw" / name, WORK / "built" / name, settings["name"])
+
+
+def needs_tools(path: Path) -> bool:
+    shutil.unpack_archive(path, WORK / "wheel", "zip")
+    return bool(subprocess.run(["bash", WORK / "tools.sh", "check", WORK / "wheel"]).returncode)
 
 
 def unpacked(settings: dict[str, Any]) -> Path:

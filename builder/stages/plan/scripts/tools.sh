@@ -2,6 +2,7 @@
 # Handles the .deb files in tools/, which are there for one command or build only.
 #   install  installs them.
 #   check    fails if a program or library that was made since then needs one of their libraries.
+#            It looks in the folder that follows, or else everywhere.
 #   remove   removes them, for a builder that cannot leave them out of a layer.
 set -euo pipefail
 cd "$(dirname "$0")/tools"
@@ -20,9 +21,9 @@ check() {
     done < added
     while IFS= read -r -d '' path; do
         for library in $(ldd "$path" 2> /dev/null | sed -En 's,^\s*(\S+) => (/usr)?/lib.*,\1,p'); do
-            [ -z "${owner[$library]-}" ] || { echo "$path needs $library from ${owner[$library]}" && status=1; }
+            [ -z "${owner[$library]-}" ] || { echo "${path#"$1"/} needs $library from ${owner[$library]}" && status=1; }
         done
-    done < <(find / -xdev -type f -cnewer added \( -perm /111 -o -name '*.so' -o -name '*.so.*' \) -print0)
+    done < <(find "$1" -xdev -type f -cnewer added \( -perm /111 -o -name '*.so' -o -name '*.so.*' \) -print0)
     return "$status"
 }
 
@@ -33,7 +34,7 @@ case $1 in
         dpkg --configure --pending
         installed | comm -13 before - > added
         ;;
-    check) check ;;
+    check) check "${2-/}" ;;
     remove)
         mapfile -t names < added
         ((${#names[@]} == 0)) || dpkg --purge "${names[@]}"
