@@ -1,14 +1,16 @@
-"""The `requirements` check's remedy depends on who installed the package."""
+"""What the `requirements` check excuses, and whom its remedy blames."""
 
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
 
-from builder.model.lock import CondaPackage, LockedEnv
+from builder.model.lock import CondaPackage, LockedEnv, Overruled
 from builder.stages.verify.checks import requirements
 from builder.stages.verify.definitions import Failure
 from builder.stages.verify.environment import InstalledEnv
 from builder.stages.verify.inspection import InspectedImage
+from tests.made_up_locks import wheel
 
 
 def conda(name, provides):
@@ -31,3 +33,23 @@ def test_a_recipe_is_blamed_only_if_the_image_is_as_locked(installed, remedy):
             InspectedImage(None, lock, env, {}, None), print
         )
     assert remedy in raised.value.remedy
+
+
+@pytest.mark.parametrize(
+    ("overruled", "is_excused"),
+    [
+        ({"overrides": ("numpy",)}, True),
+        ({"exclude": ("numpy",)}, True),
+        ({"no_deps": ("app",)}, True),
+        ({"overrides": ("app",), "exclude": ("other",), "no_deps": ("numpy",)}, False),
+    ],
+)
+def test_only_what_was_overruled_may_be_unmet(overruled, is_excused):
+    locked = LockedEnv(conda=(), pip=(wheel("app"),), overruled=Overruled(**overruled))
+    lock = SimpleNamespace(all_envs={"main": locked}, ray=SimpleNamespace(extras=()))
+    env, notes = InstalledEnv("main", "/", "python", {}, {"app": "1.0"}, {"app": ["numpy>=2"]}), []
+    with nullcontext() if is_excused else pytest.raises(Failure, match="numpy"):
+        requirements.test_every_requirement_is_met_and_the_lock_is_what_is_installed(
+            InspectedImage(None, lock, env, {}, None), notes.append
+        )
+    assert ("overruled in main: app needs numpy>=2" in "".join(notes)) == is_excused
