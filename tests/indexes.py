@@ -136,6 +136,21 @@ class Index(Files):
         return Reply(body=json.dumps(page).encode(), headers={"Content-Type": kind})
 
 
+class FlatPage(Files):
+    """A page for `--find-links` at `listing`. Its links are relative, and have no hashes."""
+
+    @property
+    def listing(self):
+        return f"{self.url}/wheels/"
+
+    def add_file(self, filename, content):
+        self.files[f"/wheels/{filename}"] = content
+
+    def page(self, path):
+        links = "".join(f'<a href="{quote(each.rpartition("/")[2])}">get it</a>' for each in self.files)
+        return Reply(200, links.encode(), {"Content-Type": "text/html"}) if path == "/wheels/" else Reply(404)
+
+
 class Channels(Files):
     """Each channel lies under its name, and all its packages are noarch."""
 

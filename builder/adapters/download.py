@@ -67,6 +67,8 @@ class Download:
     size: int
     locate: Callable[[], Remote | None]
     """Finds the file, or returns None if it is not listed. Called late, because it may send a request."""
+    hash_remedy: str = ""
+    """The remedy for a wrong hash, if this file has one of its own."""
 
 
 class _GoneError(Exception):
@@ -151,7 +153,7 @@ def _download(
             served = f"a file with SHA-256 {partial.hash.hexdigest()}"
             served = f"more than the {file.size} bytes expected" if partial.length > file.size else served
             cause = f"{file.name} has the wrong hash: it should be {path.name},"
-            raise RefusedError(f"{cause}\nbut {file.source} served {served}", hash_remedy)
+            raise RefusedError(f"{cause}\nbut {file.source} served {served}", file.hash_remedy or hash_remedy)
         store.adopt(path, file.sha256)
     return partial.received
 

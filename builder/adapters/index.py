@@ -41,8 +41,8 @@ def project_files(index_url: str, name: str, *, absent: tuple[int, ...] = (404, 
 
 
 def linked_files(url: str) -> list[IndexFile]:
-    """List the files on a flat page, whichever projects they belong to."""
-    return _files_on(url, url, "", absent=())
+    """List the files on a flat page, whichever projects they belong to. A missing page has none."""
+    return _files_on(url, url, "", absent=(404, 410))
 
 
 def folder_files(folder: Path, name: str) -> list[IndexFile]:

@@ -193,7 +193,7 @@ class PipReader:
             if (name := name_of(entry)) == "ray":
                 remedy = "Name it in [ray]. To drop one of its requirements, use exclude."
                 raise InputError("Ray cannot run without its requirements", remedy, entry.origin)
-            self.request.no_deps.add(name)
+            self.request.no_deps.add(f"{name}; {requirement.marker}" if requirement.marker else name)
         if self._depth:
             self.inherited.add(entry)
 

@@ -99,7 +99,7 @@ class EnvRequest:
     overrides: list[Located] = field(default_factory=list)
     exclude: set[str] = field(default_factory=set)
     no_deps: set[str] = field(default_factory=set)
-    """The names of those in `pip` and `folders` whose own requirements are left out."""
+    """Those in `pip` and `folders` whose own requirements are left out: a name, and its marker if any."""
     pre: set[str] = field(default_factory=set)
     variables: dict[str, str] = field(default_factory=dict)
     indexes: list[Located] = field(default_factory=list)

@@ -120,6 +120,7 @@ class Overruled(Record):
     overrides: tuple[Word, ...] = ()
     exclude: tuple[Word, ...] = ()
     no_deps: tuple[Word, ...] = ()
+    pre: tuple[Word | Literal["*"], ...] = ()
 
     def excuses(self, package: str, needed: str) -> bool:
         """Whether it is on purpose if `package` does not get the `needed` that it asks for."""

@@ -1,5 +1,6 @@
 """The spec as people write it. The JSON Schema and the reference page are made from this model."""
 
+import re
 from datetime import date
 from typing import Annotated, Literal, Self
 
@@ -15,6 +16,7 @@ from builder.model.spec_values import (
     FetchedAddress,
     HubName,
     IgnoredFinding,
+    ImageName,
     ImagePath,
     LabelName,
     Mode,
@@ -68,9 +70,10 @@ class Base(Table):
 
 class Ray(Table):
     version: VersionRange | None = None
-    """A version, such as "2.44.1", or a range, such as ">=2.50". Ray must be 2.9 or newer."""
+    """A version, such as "2.44.1", or a range, such as ">=2.50". Ray must be 2.9 or newer.
+    It is required, unless `wheel` or `same-as` is set, or `python` is "base"."""
     wheel: Place | None = None
-    """The address or path of a wheel, such as a nightly, in place of `version`."""
+    """The address or path of a wheel, such as a nightly, in place of `version`. It may hold `{machine}`."""
     extras: list[str] = ["default"]
     """Ray's extras, such as "serve" and "client"."""
     allow: list[str] = []
@@ -108,7 +111,7 @@ class Environment(Table):
     no_deps: list[str] = []
     """pip requirements that are installed without their own requirements."""
     pre: list[PackageNameOrAll] = []
-    """pip packages that may be pre-releases, or "*" for all."""
+    """pip packages that take a pre-release even where a stable release fits, or "*" for all."""
 
 
 class Packages(Environment):
@@ -148,6 +151,10 @@ class PipIndex(Table):
 
     @model_validator(mode="after")
     def _address_or_folder(self) -> Self:
+        if self.flat and self.name == "pypi":
+            raise refuse("pypi cannot be a flat source", "Choose another name.")
+        if self.url and not self.flat and not re.search("[:@]", self.url):
+            raise refuse("this is not an http or https address", "For a folder of wheels, add flat = true.")
         if self.url is not None:
             (place if self.flat and "://" not in self.url else source_address)(self.url)
         return self
@@ -275,8 +282,9 @@ class Spec(Table):
     extends: Text | None = None
     """Another spec to start from. Tables merge and lists append."""
     python: PythonVersion | None = None
-    """A version from conda-forge, such as "3.11" or "3.11.9", or "base" for the base image's own Python."""
-    same_as: Text | None = None
+    """A version from conda-forge, such as "3.11" or "3.11.9", or "base" for the base image's own Python.
+    It is required, unless `same-as` is set."""
+    same_as: ImageName | None = None
     """Another image's name. This one takes its Python, its Ray and its version of each shared package."""
     platforms: list[Annotated[Platform, Strict(False)]] = []
     """The platforms to lock. The default is this machine's platform."""
@@ -286,6 +294,7 @@ class Spec(Table):
     """If false, commands skip this image unless you name it or pass --all."""
     base: Base = Field(default_factory=Base)
     ray: Ray = Field(default_factory=Ray)
+    """Required, unless `same-as` is set or `python` is "base"."""
     torch: Torch | None = None
     packages: Packages = Field(default_factory=Packages)
     """The main environment, whose `python` and `ray` are on PATH."""

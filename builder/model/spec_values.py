@@ -143,6 +143,9 @@ EnvName = Annotated[
     matching(SAFE_NAME, "a safe env name", "Use up to 64 letters, digits, '.', '_' and '-'."),
     _unreserved(f"{MAIN}|base|root", "env"),
 ]
+ImageName = Annotated[
+    str, matching(r"[\w.-]+(?<!\.toml)", "an image's name", 'For images/head.toml, write "head".')
+]
 SourceAddress = Annotated[str, AfterValidator(source_address)]
 SourceName = Annotated[
     str,

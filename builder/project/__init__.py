@@ -71,9 +71,18 @@ class Project:
             what = "this image itself" if name == follower.name else f"{name!r}, which is no image"
             raise InputError(f"same-as names {what}", nearest(name, others), origin)
         leader = load_definition(self.spec_path(name))
-        if leader.spec.same_as:
-            remedy = "Name the image that has no same-as itself."
-            raise InputError(f"{name} is itself same-as {leader.spec.same_as}", remedy, origin)
+        if first := leader.spec.same_as:
+            is_circle = first in (name, follower.name)
+            remedy = (
+                f"Remove same-as from {shown(leader.path)}." if is_circle else f'Write same-as = "{first}".'
+            )
+            raise InputError(f"{name} is itself same-as {first}", remedy, origin)
+        written = follower.origin("ray", "version")
+        # A version in a parent of both is one that the wheel replaces.
+        inherited = os.path.realpath(written.file) in map(os.path.realpath, leader.parents)
+        if leader.spec.ray.wheel and follower.spec.ray.version and not inherited:
+            cause = f"{name} takes Ray from a wheel, so this version would have no effect"
+            raise InputError(cause, "Remove it. same-as passes the wheel on.", written)
         if missing := set(follower.platforms) - set(leader.platforms):
             remedy = f"Add it to platforms in {shown(leader.path)}."
             raise InputError(f"{name} is not made for {min(missing)}", remedy, origin)

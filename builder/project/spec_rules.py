@@ -39,7 +39,9 @@ def _require_python_and_ray(definition: Definition) -> None:
     if spec.ray.version or spec.ray.wheel or spec.python == BASE_PYTHON:
         return
     if "ray" in spec.model_fields_set:
-        raise InputError("ray.version is missing", "Add version.", definition.origin("ray"))
+        raise InputError(
+            "ray.version is missing", 'Add version = "2.44.1", or wheel.', definition.origin("ray")
+        )
     raise InputError("ray is missing", 'Add [ray] with version = "2.44.1".', top)
 
 

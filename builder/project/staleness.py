@@ -104,7 +104,7 @@ def stale_parts(definition: Definition, lock: Lock) -> list[str]:
     changed |= {input_name(name, "pip") for name, _, _ in broken_by_lock(definition, lock)}
     changed |= {"sources.flat"} if rebuilt_in_folders(definition, lock) else set()
     leader = definition.leading_lock(lock.platform)
-    if definition.leader and (not leader or any(differences(leader, lock))):
+    if definition.leader and (not leader or any(differences(definition, lock))):
         changed.add("same-as")
     return sorted(changed)
 
@@ -128,9 +128,14 @@ def require_current(definition: Definition, platform: Platform, lock: Lock | Non
     for _, package, limit in broken_by_lock(definition, lock):
         cause = f"the lock is stale: conda's {package.name} {package.version} does not meet {limit}"
         raise RefusedError(cause, remedy, Origin(path))
-    leader = definition.leading_lock(platform)
-    for what, theirs, ours in differences(leader, lock) if leader else ():
+    if definition.leader and not definition.leading_lock(platform):
+        cause = f"{definition.spec.same_as} has no lock for {platform}"
+        raise RefusedError(cause, remedy, definition.origin("same-as"))
+    for what, theirs, ours in differences(definition, lock):
         cause = f"the lock is stale: it has {what} {ours}, and {definition.spec.same_as} has {theirs}"
+        raise RefusedError(cause, remedy, Origin(path))
+    for pin in rebuilt_in_folders(definition, lock):
+        cause = f"the lock is stale: {pin.file} has changed in the source {pin.source}"
         raise RefusedError(cause, remedy, Origin(path))
     if stale := stale_parts(definition, lock):
         raise RefusedError(f"the lock is stale: the spec changed ({', '.join(stale)})", remedy, Origin(path))

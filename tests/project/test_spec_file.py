@@ -105,5 +105,5 @@ def test_the_limit_on_requirements_counts_every_list_and_every_parent(load, tabl
 
 def test_the_limit_on_run_commands_counts_a_parents_too(load):
     run = '[[run]]\ncommand = "true"\n'
-    with pytest.raises(InputError, match=r"more than 12 \[\[run\]\] tables"):
-        load(f'extends = "parent.toml"\n{run * 7}', **{"parent.toml": MINIMAL + run * 6})
+    with pytest.raises(InputError, match=r"more than 100 \[\[run\]\] tables"):
+        load(f'extends = "parent.toml"\n{run * 51}', **{"parent.toml": MINIMAL + run * 50})

@@ -18,7 +18,7 @@ from pydantic import BaseModel, ValidationError
 
 from builder.adapters.cache import Cache
 from builder.adapters.credentials import expanded
-from builder.adapters.http import naming, tool_environment
+from builder.adapters.http import naming, shown_url, tool_environment
 from builder.adapters.index import IndexFile, folder_files, is_file_of, linked_files, project_files
 from builder.adapters.process import run
 from builder.adapters.settings import Settings, source_variable
@@ -83,6 +83,9 @@ class Sources:
             # Links are relative to the address as it is written, with or without its last slash.
             written = self._settings.sources.get(source_variable(source.name)) or source.url or ""
             files = self._once(source.name, lambda: linked_files(address + "/" * written.endswith("/")))
+            if not files:
+                cause = f"there is no page with links at {shown_url(address)}"
+                raise InputError(cause, "Correct the address of this flat source.", source.origin)
             return [file for file in files if is_file_of(name, file.filename)]
         if not (folder := Path(os.path.abspath(source.origin.file.parent / address))).is_dir():
             remedy = "Correct the path; it is relative to the spec."

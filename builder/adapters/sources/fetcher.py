@@ -68,7 +68,14 @@ class Fetcher:
         missing = [file for file in missing if not isinstance(file, DownloadedFile)]
         made = [file for file in missing if _is_made_locally(file)]
         downloads = [
-            Download(file.filename, file.source, file.sha256, file.size, partial(self._locate, file))
+            Download(
+                file.filename,
+                file.source,
+                file.sha256,
+                file.size,
+                partial(self._locate, file),
+                self._remedy(file),
+            )
             for file in missing
             if file not in made
         ]
@@ -103,6 +110,15 @@ class Fetcher:
         title = f"Look for {counted(len(missing), 'file')} at the source"
         with self._cache.in_use(), track(title), ThreadPoolExecutor(CONNECTIONS) as pool:
             return [file for file, found in zip(missing, pool.map(exists, missing), strict=True) if not found]
+
+    def _remedy(self, file: LockedFile) -> str:
+        """For a wrong hash. An address or a flat source may give a new file under an old name."""
+        index = self._sources.indexes.get(file.source) if isinstance(file, PipPackage) else None
+        if not (is_direct(file.source) or (index and index.flat)):
+            return ""
+        return (
+            f"If it was meant to change, as a nightly does, run imagebuild lock --upgrade-package {file.name}"
+        )
 
     def _missing(self, files: Sequence[LockedFile]) -> list[LockedFile]:
         unique = {file.sha256: file for file in files}

@@ -137,7 +137,7 @@ class _Blockers:
     def _pip_reasons(self, pin: PipPackage, later: Sequence[str]) -> Iterator[str]:
         """The lines that rule out the newest release, then what stops the newest that those lines allow."""
         problem, definition = self._problem, self._job.definition
-        written = self._envs.applicable(dict.fromkeys(problem.binding), self._python)
+        written = dict.fromkeys(problem.binding(self._job.platform, self._python))
         limits = [each for each in written if each.name == pin.name]
         for each in limits:
             if not each.admits(later[-1]):

@@ -3,10 +3,13 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
+from packaging.version import Version
+
 from builder.model.conda_constraints import CondaLimit
 from builder.model.dependency import Dependency
 from builder.model.incompatibilities import Incompatibility
 from builder.model.lock import CondaPackage, LockedEnv
+from builder.model.platform import Platform
 from builder.stages.lock.pip.problem import Overruling
 from builder.stages.lock.pip.torch import TorchBuild
 from builder.stages.lock.ray import avoidance
@@ -51,10 +54,29 @@ class EnvProblem:
         return [*self.limits, *self.shared, *self.torch.limits, *map(avoidance, self.rows)]
 
     @property
-    def binding(self) -> list[Dependency]:
-        """Everything that limits a version, without what an override replaces."""
-        asked = [each for each in self.requirements if each.name not in self.rules.overridden]
-        return [*asked, *self.rules.overrides, *self.all_limits]
+    def preferred(self) -> dict[str, str]:
+        """The versions of `main`, but for its stable releases of the packages that `pre` names."""
+        stable = {
+            p.name for p in self.main.pip if p.name in self.rules.pre and not Version(p.version).is_prerelease
+        }
+        return {name: version for name, version in self.main.versions().items() if name not in stable}
+
+    @property
+    def moved_by_pre(self) -> set[str]:
+        """The old pins that `pre` has just begun to name, and the pre-releases that it no longer allows."""
+        before, now = set(self.old.overruled.pre), set(self.rules.pre)
+        ended = {pin.name for pin in self.old.pip if before & {"*", pin.name} and not now & {"*", pin.name}}
+        return (now - before) | {
+            pin.name for pin in self.old.pip if pin.name in ended and Version(pin.version).is_prerelease
+        }
+
+    def binding(self, platform: Platform, python: str) -> list[Dependency]:
+        """Everything that limits a version in the image, without what an override replaces."""
+        rules = self.rules.on(platform, python)
+        asked = [each for each in self.requirements if not rules.replaces(each)]
+        return [
+            each for each in (*asked, *rules.overrides, *self.all_limits) if each.applies(platform, python)
+        ]
 
 
 def owned_by(conda: Sequence[CondaPackage]) -> dict[str, str]:

@@ -9,7 +9,7 @@ from packaging.version import InvalidVersion, Version
 
 from builder.model.conda_constraints import CondaLimit, broken_constraints
 from builder.model.dependency import Dependency
-from builder.model.lock import CondaPackage, LockedEnv, Overruled, PipPackage
+from builder.model.lock import CondaPackage, LockedEnv, PipPackage
 from builder.model.sources import is_direct
 from builder.progress import log
 from builder.stages.lock.conda.disagreements import Disagreement, disagreements
@@ -26,7 +26,7 @@ from builder.stages.lock.pip.problem import BY_CONDA, Installed, PipProblem, Res
 from builder.stages.lock.pip.solver import PipSolver
 from builder.stages.lock.pip.torch import matching_audio
 from builder.stages.lock.ray import avoidance
-from builder.stages.lock.refusals import conda_roots, refuse_taken, refuse_unknown_extras
+from builder.stages.lock.refusals import conda_roots, refuse_excluded, refuse_taken, refuse_unknown_extras
 
 # conda installs these only for pip's sake, so a pip package may ask for other versions of them.
 _PIP_TOOLING = ("pip", "setuptools", "wheel", "packaging")
@@ -60,7 +60,7 @@ class EnvSolver:
             *definition.builds,
             *["torch"] * bool(definition.spec.torch),
         }
-        return self._base.kept(self.applicable(problem.binding, self.python(())), dropped)
+        return self._base.kept(problem.binding(self.job.platform, self.python(())), dropped)
 
     def pip(self, python: str) -> PipSolver:
         if python not in self._pips:
@@ -86,7 +86,7 @@ class EnvSolver:
         if not found and problem.conda_is_current and len(kept) == len(old):
             found = old
         asked = job.leader.python if job.leader else str(job.definition.spec.python)
-        limits = self.applicable(problem.binding, python_of(found).version if found else asked)
+        limits = problem.binding(job.platform, python_of(found).version if found else asked)
         limits += [limit for limit in problem.conda_limits if limit.is_certain]
         doubtful = [limit for limit in problem.conda_limits if not limit.is_certain]
         soft_limits = [*problem.wishes, *soft_limits, *doubtful]
@@ -147,6 +147,7 @@ class EnvSolver:
     def _solve_both(self, problem: EnvProblem, found: Sequence[CondaPackage]) -> LockedEnv:
         conda = self.solve_conda(problem, found)
         refuse_taken(problem, conda)
+        refuse_excluded(problem)
         try:
             pip_problem, resolution = self._solve_pip_relaxed(problem, conda)
             # Where pip's packages need another version than conda chose, ask conda for that version.
@@ -164,17 +165,14 @@ class EnvSolver:
             culprits = conda_roots(problem, conda, owned)
             raise conflict.blaming(culprits) from None
         refuse_unknown_extras(problem.pip, resolution)
-        from_base, rules = self.from_base(problem), pip_problem.rules
+        from_base = self.from_base(problem)
         names = resolution.versions.keys() - owned_by(conda).keys() - from_base.keys()
         known = [*problem.old.pip, *problem.main.pip]
         pip = self.pip(pip_problem.python).pins(pip_problem, resolution, names, known)
-        overrides, exclude, no_deps = (
-            tuple(sorted(each)) for each in (rules.overridden, rules.exclude, rules.no_deps)
-        )
         env = LockedEnv(
             conda=conda,
             pip=pip,
-            overruled=Overruled(overrides=overrides, exclude=exclude, no_deps=no_deps),
+            overruled=pip_problem.rules.locked(),
             from_base=from_base,
             removed=self._base.removed(from_base, {*names, *problem.local}) if self._base else {},
         )
@@ -183,7 +181,7 @@ class EnvSolver:
 
     def direct_pins(self, problem: EnvProblem, python: str) -> dict[str, PipPackage]:
         """Pin the direct references. A baked env inherits main's, unless it asks for another version."""
-        dependencies = self.applicable(problem.binding, python)
+        dependencies = problem.binding(self.job.platform, python)
         pins = {
             pin.name: pin
             for pin in problem.main.pip
@@ -193,10 +191,10 @@ class EnvSolver:
         self.job.fetch(*pins.values())
         first: dict[str, Dependency] = {}
         for dependency in dependencies:
-            # A nightly's address may give another file by now, and `same-as` wants the same one.
-            if dependency.direct and not (self.job.leader and dependency.name == "ray" and "ray" in pins):
-                known = [*problem.main.pip, *problem.old.pip]
-                pin = direct_pin(self.job, self.pip(python).releases, dependency.direct, known)
+            if direct := dependency.direct:
+                pin = direct_pin(
+                    self.job, self.pip(python).releases, direct, problem.old.pip, problem.main.pip
+                )
                 earlier = first.setdefault(pin.name, dependency)
                 if earlier != dependency and pins[pin.name].sha256 != pin.sha256:
                     raise ConflictError([earlier, dependency], "They name different files.")
@@ -205,6 +203,10 @@ class EnvSolver:
 
     def applicable(self, dependencies: Iterable[Dependency], python: str) -> list[Dependency]:
         return [dependency for dependency in dependencies if dependency.applies(self.job.platform, python)]
+
+    def trial(self, problem: EnvProblem, env: LockedEnv) -> Resolution:
+        """What pip would add to a solved env's conda packages, if it had been this problem."""
+        return self._solve_pip(replace(problem, old=env), env.conda, movable=())[1]
 
     def _solve_pip_relaxed(
         self, problem: EnvProblem, conda: Sequence[CondaPackage]
@@ -225,7 +227,7 @@ class EnvSolver:
         """Solve pip's packages on top of conda's. Only names in `movable` may differ from conda's."""
         job, python, owned = self.job, self.python(conda), owned_by(conda)
         pip = self.pip(python)
-        rules = replace(problem.rules, overrides=self.applicable(problem.rules.overrides, python))
+        rules = problem.rules.on(job.platform, python)
         pip.releases.load(["ray", *movable])
         requires = {
             pin: needs
@@ -247,7 +249,8 @@ class EnvSolver:
         kept = {pin.name: pin.version for pin in problem.old.pip if not job.upgrades(pin.name)}
         if problem.switched:
             kept = without(kept, needed_by_ray(problem.old) - {dependency.name for dependency in problem.pip})
-        kept |= problem.main.versions()
+        kept = without(kept, problem.moved_by_pre)
+        kept |= problem.preferred
         pip_problem = PipProblem(
             pip.releases,
             self.applicable(problem.requirements, python),
@@ -260,7 +263,7 @@ class EnvSolver:
             from_source=job.definition.builds.keys() - set(problem.local),
         )
         # --upgrade-package asks for the newest release, even if other old pins must move for it.
-        hold = problem.main.versions() if job.options.upgrade_packages else kept
+        hold = problem.preferred if job.options.upgrade_packages else kept
         hold = {name: hold[name] for name in sorted(hold.keys() - owned.keys()) if _is_version(hold[name])}
         contemporary = self.contemporary(problem, python)
         solve = partial(contemporary.solve, owned=owned) if contemporary else pip.solve

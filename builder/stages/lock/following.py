@@ -1,6 +1,5 @@
 """What an image takes from the one that its `same-as` names."""
 
-from collections.abc import Collection
 from contextlib import suppress
 
 from packaging.version import InvalidVersion, Version
@@ -8,7 +7,7 @@ from packaging.version import InvalidVersion, Version
 from builder.errors import RefusedError
 from builder.model.dependency import Dependency
 from builder.model.lock import Lock, LockedDebian, LockedFile
-from builder.model.same_as import differences, shared_versions
+from builder.model.same_as import binding_versions, differences
 from builder.stages.lock.conflicts import ConflictError
 from builder.stages.lock.job import LockJob
 
@@ -25,26 +24,24 @@ def shared_python(job: LockJob) -> list[Dependency]:
     )
 
 
-def shared_limits(job: LockJob, overridden: Collection[str]) -> list[Dependency]:
-    limits, leader = [], job.definition.spec.same_as
-    for name, version in shared_versions(job.leader).items() if job.leader else ():
+def shared_limits(job: LockJob) -> list[Dependency]:
+    limits, leader, origin = [], job.definition.spec.same_as, job.definition.origin("same-as")
+    for name, version in binding_versions(job.definition, job.leader).items() if job.leader else ():
         remedy = (
             f"same-as keeps {name} at the version of {leader}: limit it in the constraints of {leader}, "
             "or let it differ with overrides here."
         )
         # The base image's packages may have versions that pip cannot name.
         with suppress(InvalidVersion):
-            if name == "ray" or name not in overridden:
-                origin = job.definition.origin("same-as")
-                limits.append(
-                    Dependency(f"{name}=={Version(version)}", origin, None if name == "ray" else remedy)
-                )
+            limits.append(
+                Dependency(f"{name}=={Version(version)}", origin, None if name == "ray" else remedy)
+            )
     return limits
 
 
 def require_same(job: LockJob, lock: Lock) -> None:
     """Refuse what no solver chose: the base image's Python, or a wheel of Ray."""
-    for what, theirs, ours in differences(job.leader, lock) if job.leader else ():
+    for what, theirs, ours in differences(job.definition, lock):
         same_as = Dependency(
             f"{what} {theirs}, as in {job.definition.spec.same_as}", job.definition.origin("same-as")
         )

@@ -123,18 +123,19 @@ class ImageSolver:
         definition, own = self._definition, self._problem(MAIN)
         baked = [self._problem(name) for name in definition.envs if name != MAIN]
         pythons = [d for env in baked for d in env.conda if d.name == "python"]
-        rays = [d for env in baked for d in [*env.pip, *env.limits] if d.name == "ray"]
+        rays = [d for env in baked for d in _in_force(env) if d.name == "ray"]
         python = following.shared_python(job := self._job)
         if asked := definition.spec.python:
             python.insert(0, Dependency(f"python={asked}", definition.origin("python")))
-        shared = following.shared_limits(job, own.rules.overridden)
+        shared = following.shared_limits(job)
         torch = [torch_dependency(self._job, definition.spec.torch)] if definition.spec.torch else []
+        ray = ray_dependency(job)
         baked_conda = {input_name(name, "conda") for name in definition.envs} if pythons else set()
         return replace(
             own,
             conda=[*python, _PIP, *own.conda, *pythons],
-            pip=[ray_dependency(job), *torch, *own.pip, *[_PIP] * (asked == BASE_PYTHON)],
-            limits=[SUPPORTED, *own.limits, *rays],
+            pip=[ray, *torch, *own.pip, *[_PIP] * (asked == BASE_PYTHON)],
+            limits=[SUPPORTED, *own.limits, *rays, *_kept_from_overrides(ray, own)],
             main=job.leader.main if job.leader else NOTHING,
             shared=shared,
             conda_is_current=own.conda_is_current and not self._stale & baked_conda,
@@ -148,15 +149,21 @@ class ImageSolver:
         for package in request.folders:
             if origin := package.computed_at:
                 pip += [Dependency(text, origin) for text in self._computed.get((name, package.name), ())]
-        table = "packages" if name == MAIN else f"envs.{name}"
-        rules = Overruling(
-            table, _dependencies(request.overrides), request.exclude, request.no_deps, request.pre
-        )
+        table = ["packages"] if name == MAIN else ["envs", name]
+        origins = {key: self._definition.origin(*table, key) for key in ("exclude", "pre")}
+        overrides = _dependencies(request.overrides)
+        rules = Overruling(".".join(table), overrides, request.exclude, request.no_deps, request.pre, origins)
         local, switched = {package.name for package in request.folders}, "ray.dependencies" in self._stale
         return EnvProblem(conda, pip, limits, old, current, switched=switched, rules=rules, local=local)
 
     def _with_sources(self, name: str, env: LockedEnv) -> LockedEnv:
-        inputs = {*_FOR_CONDA, *_FOR_PIP, *self._stale_builds, input_name(name, "local")}
+        inputs = {
+            *_FOR_CONDA,
+            *_FOR_PIP,
+            *self._stale_builds,
+            input_name(name, "local"),
+            input_name(name, "pip"),
+        }
         env = self._with_local(name, env)
         return with_builds(self.envs, name, self._problem(name), env, is_current=not self._stale & inputs)
 
@@ -194,7 +201,10 @@ class ImageSolver:
     def _main(self, problem: EnvProblem, conda: tuple[CondaPackage, ...]) -> LockedEnv:
         job, python = self._job, self.envs.python(conda)
         # Skip the spec's Ray version and SUPPORTED, which come first. `likely_ray` checks those itself.
-        others = [*problem.pip[1:], *problem.limits[1:], *problem.shared]
+        others = [
+            *_in_force(replace(problem, pip=problem.pip[1:], limits=problem.limits[1:])),
+            *problem.shared,
+        ]
         on_ray = self.envs.applicable((d for d in others if d.name == "ray"), python)
         kept = None if job.upgrades("ray") else problem.old.versions().get("ray")
         unchanged = kept and conda == problem.old.conda and all(d.admits(kept) for d in on_ray)
@@ -227,11 +237,14 @@ class ImageSolver:
         if same_main and self._is_current(name):
             return own.old
         python, ray = python_of(main.conda), main.versions()["ray"]
-        same_ray = f"ray[{','.join(ray_extras(definition))}]=={ray}"
+        same_ray = Dependency(
+            f"ray[{','.join(ray_extras(definition))}]=={ray}", definition.origin("ray", "version")
+        )
         problem = replace(
             own,
             conda=[Dependency(exact_spec(python), definition.origin("python")), _PIP, *own.conda],
-            pip=[Dependency(same_ray, definition.origin("ray", "version")), *own.pip],
+            pip=[same_ray, *own.pip],
+            limits=[*own.limits, *_kept_from_overrides(same_ray, own)],
             conda_is_current=own.conda_is_current and same_main,
             main=main,
             torch=self._shared_torch(name, own, main),
@@ -244,7 +257,7 @@ class ImageSolver:
                 env = self.envs.solve(problem)
         report_surprises(self.envs, name, problem, env)
         ours, theirs = env.versions(), main.versions()
-        asked = {dependency.name for dependency in [*own.conda, *own.pip, *own.limits]}
+        asked = {dependency.name for dependency in [*own.conda, *_in_force(own)]}
         for package in sorted(ours.keys() & theirs.keys() - asked):
             if ours[package] != theirs[package]:
                 message = "the env %s needs %s %s, where the main env has %s"
@@ -252,9 +265,7 @@ class ImageSolver:
         return env
 
     def _torch(self, main: EnvProblem, python: str) -> TorchBuild:
-        dependencies = self.envs.applicable(
-            [*main.pip, *main.limits, *main.shared, *main.rules.overrides], python
-        )
+        dependencies = self.envs.applicable([*_in_force(main), *main.shared], python)
         indexes = self._definition.envs[MAIN].indexes
         if not (torch := self._definition.spec.torch):
             return implied_build(dependencies, indexes, self._job.platform)
@@ -262,7 +273,7 @@ class ImageSolver:
 
     def _shared_torch(self, name: str, baked: EnvProblem, main: LockedEnv) -> TorchBuild:
         """Take torch from the main env's index, to store it once, unless this env needs another build."""
-        dependencies = self.envs.applicable([*baked.pip, *baked.limits], python_of(main.conda).version)
+        dependencies = self.envs.applicable(_in_force(baked), python_of(main.conda).version)
         own = implied_build(dependencies, self._definition.envs[name].indexes, self._job.platform)
         torch = next((p for p in main.pip if p.name == "torch" and p.source.startswith(TORCH_PREFIX)), None)
         if own.claims or not torch:
@@ -323,6 +334,17 @@ def _dependencies(located: Iterable[Located]) -> list[Dependency]:
     # Sorted, so that the lock does not depend on their order in the spec.
     dependencies = (Dependency(each.text, each.origin, hashes=each.hashes) for each in located)
     return sorted(dependencies, key=lambda d: (d.name, d.text))
+
+
+def _in_force(problem: EnvProblem) -> list[Dependency]:
+    """The pip lines that no override replaces, the overrides and the limits."""
+    rules = problem.rules
+    return [*(each for each in problem.pip if not rules.replaces(each)), *rules.overrides, *problem.limits]
+
+
+def _kept_from_overrides(ray: Dependency, problem: EnvProblem) -> list[Dependency]:
+    """An override of Ray overrules packages, and never [ray]. So [ray] becomes a limit too."""
+    return [ray] if "ray" in problem.rules.overridden else []
 
 
 def _tools_for(envs: Collection[LockedEnv], triton: bool = False) -> tuple[bool, bool]:

@@ -34,10 +34,8 @@ def leaders_first(
 
 
 def _has_fallen_behind(project: Project, follower: Definition) -> bool:
-    pairs = (
-        (follower.leading_lock(each), project.read_lock(follower.name, each)) for each in follower.platforms
-    )
-    return any(any(differences(leader, lock)) for leader, lock in pairs if leader and lock)
+    locks = (project.read_lock(follower.name, each) for each in follower.platforms)
+    return any(any(differences(follower, lock)) for lock in locks if lock)
 
 
 def _needs_lock(project: Project, definition: Definition, platform: Platform) -> bool:

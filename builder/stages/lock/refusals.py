@@ -21,7 +21,14 @@ def refuse_taken(problem: EnvProblem, conda: Sequence[CondaPackage]) -> None:
         raise ConflictError([*culprits, *taken], f"conda installs {taken[0].name} too.")
     if excluded := sorted(owned_by(conda).keys() & set(problem.rules.exclude)):
         explanation = f"conda installs {excluded[0]}, and exclude applies only to pip's packages."
-        raise ConflictError(conda_roots(problem, conda, {excluded[0]}), explanation)
+        culprits = [*conda_roots(problem, conda, {excluded[0]}), problem.rules.excluding(excluded[0])]
+        raise ConflictError(culprits, explanation)
+
+
+def refuse_excluded(problem: EnvProblem) -> None:
+    """Refuse to leave out a package that Ray is known to fail without."""
+    for need in (need for need in problem.missing if need.name in problem.rules.exclude):
+        raise ConflictError([need, problem.rules.excluding(need.name)])
 
 
 def conda_roots(problem: EnvProblem, conda: Sequence[CondaPackage], names: Set[str]) -> list[Dependency]:

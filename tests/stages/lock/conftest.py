@@ -74,6 +74,11 @@ class World:
         assert {path: path.read_bytes() for path in self.path.parent.iterdir()} == before
         return f"{raised.value}\n{raised.value.remedy}"
 
+    def is_settled(self):
+        """Whether the lock is current, and locking again changes no file."""
+        before = self.written()
+        return self.lock(check=True) == self.lock() and self.written() == before
+
     def empty_cache(self):
         shutil.rmtree(self.project.cache.root)
 

@@ -2,6 +2,7 @@
 
 import re
 import tomllib
+import zipfile
 from collections.abc import Sequence
 from contextlib import suppress
 from urllib.parse import unquote, urlsplit
@@ -16,7 +17,7 @@ from builder.adapters.download import download_unknown
 from builder.adapters.sources.direct import adopt, adopt_copy, local_path, local_sha256
 from builder.errors import InputError, RefusedError
 from builder.model.lock import PipPackage
-from builder.model.sources import Direct
+from builder.model.sources import Direct, ray_wheel
 from builder.progress import log, track
 from builder.stages.lock.job import LockJob
 from builder.stages.lock.pip.releases import Releases
@@ -26,19 +27,28 @@ from builder.stages.lock.pip.sdists import folder_metadata, read_metadata
 _SDIST_SUFFIX = re.compile(r"\.(tar\.gz|tgz|zip)$")
 
 
-def direct_pin(job: LockJob, releases: Releases, direct: Direct, known: Sequence[PipPackage]) -> PipPackage:
-    """Pin a direct reference. A known pin of that address is kept, so a branch moves only on upgrade."""
+def direct_pin(
+    job: LockJob, releases: Releases, direct: Direct, old: Sequence[PipPackage], shared: Sequence[PipPackage]
+) -> PipPackage:
+    """Pin a direct reference. An old pin of that address is kept, so a branch moves only on upgrade.
+
+    The pins in `shared` are those of the main env or of `same-as`, and move only with that.
+    """
     sha256 = local_sha256(direct) if direct.kind == "file" else None
-    for pin in known:
+    for pin in (*shared, *old):
         same = (pin.name, pin.source, pin.sha256) == (direct.name, direct.source, sha256 or pin.sha256)
-        if same and job.keeps(pin):
+        if same and (job.keeps(pin) or (pin in shared and pin.sha256 not in job.gone)):
             job.fetch(pin)
             break
     else:
         pin = job.once(("direct", direct.name, direct.source, sha256), lambda: _pin(job, direct))
     if releases.rank(pin.file) is None:
         cause = f"{pin.file} is not for Python {releases.python} on {job.platform}"
-        raise InputError(cause, "Name a file that is, or give each one a marker.", direct.origin)
+        remedy = "Name a file that is, or give each one a marker."
+        if direct == ray_wheel(job.definition, job.platform):
+            tag = "cp{}{}".format(*Version(releases.python).release)
+            remedy = f"Name the wheel for {tag}, with {{machine}} in place of x86_64 or aarch64."
+        raise InputError(cause, remedy, direct.origin)
     return pin
 
 
@@ -54,6 +64,9 @@ def _pin(job: LockJob, direct: Direct) -> PipPackage:
     if direct.sha256 not in ("", sha256):
         cause = f"{filename} has the SHA-256 {sha256}, and its address says {direct.sha256}"
         raise RefusedError(cause, "Find out why the file changed before you trust it.", direct.origin)
+    if not suffix and not zipfile.is_zipfile(job.project.cache.files.path(sha256)):
+        remedy = "Check that it is not a login page, a Git LFS pointer or a part of the file."
+        raise InputError(f"{filename} is not a wheel: it is no zip archive", remedy, direct.origin)
     if suffix:
         ending, stem = suffix[0].replace(".tgz", ".tar.gz"), direct.name.replace("-", "_")
         link = job.folder() / f"source{ending}"
@@ -111,7 +124,9 @@ def _version_of_wheel(direct: Direct, filename: str) -> str:
         name = None
     if name != direct.name or not re.fullmatch(r"[\w.+!-]+", filename, re.ASCII):
         cause = f"{filename!r} is not the name of a wheel or an sdist of {direct.name}"
-        raise InputError(cause, "Name a .whl, .tar.gz or .zip file, under its own name.", direct.origin)
+        kinds = ".whl" if filename.endswith(".whl") else ".whl, .tar.gz or .zip"
+        remedy = f"Name a {kinds} file of {direct.name}, under the name that it was built with."
+        raise InputError(cause, remedy, direct.origin)
     return str(version)
 
 

@@ -1,10 +1,12 @@
 """What a pip resolver is asked, and what it answers."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from builder.errors import Origin
 from builder.model.dependency import Dependency
-from builder.model.lock import PipPackage
+from builder.model.lock import Overruled, PipPackage
+from builder.model.platform import Platform
 from builder.stages.lock.pip.releases import Releases
 
 # The `reason` of a dependency that represents an `Installed` package in a conflict.
@@ -36,11 +38,38 @@ class Overruling:
     overrides: Sequence[Dependency] = ()
     exclude: Collection[str] = ()
     no_deps: Collection[str] = ()
+    """Names. Each may have a marker, until `on` is called."""
     pre: Collection[str] = ()
+    origins: Mapping[str, Origin] = field(default_factory=dict)
+    """Where `exclude` and `pre` are written."""
 
     @property
     def overridden(self) -> set[str]:
         return {each.name for each in self.overrides}
+
+    def on(self, platform: Platform, python: str) -> "Overruling":
+        """The rules whose markers hold in the image."""
+        bare = (Dependency(text, "no-deps") for text in self.no_deps)
+        return replace(
+            self,
+            overrides=[each for each in self.overrides if each.applies(platform, python)],
+            no_deps={each.name for each in bare if each.applies(platform, python)},
+        )
+
+    def excluding(self, name: str) -> Dependency:
+        """An entry of `exclude`, as a conflict lists it."""
+        return Dependency(f'exclude = ["{name}"]', self.origins["exclude"])
+
+    def locked(self) -> Overruled:
+        overrides, exclude, no_deps, pre = (
+            tuple(sorted(each)) for each in (self.overridden, self.exclude, self.no_deps, self.pre)
+        )
+        return Overruled(overrides=overrides, exclude=exclude, no_deps=no_deps, pre=pre)
+
+    def replaces(self, dependency: Dependency) -> bool:
+        """Whether an override takes its place. Only another file takes the place of a file."""
+        same = (each for each in self.overrides if each.name == dependency.name)
+        return any(each.direct or not dependency.direct for each in same)
 
 
 @dataclass(frozen=True)
@@ -55,11 +84,13 @@ class PipProblem:
     direct: Mapping[str, PipPackage] = field(default_factory=dict)
     """Files in the cache, each the only candidate for its name."""
     wheels_only: bool = False
-    rules: Overruling = Overruling()
+    rules: Overruling = field(default_factory=Overruling)
     from_source: Collection[str] = ()
     """The names that must be taken as sdists. None of their code may run to tell their requirements."""
     described: Mapping[tuple[str, str], Sequence[str]] = field(default_factory=dict)
     """The requirements of those sdists that have been read, by name and version."""
+    kept_extras: Collection[tuple[str, str]] = ()
+    """The extras that packages ask of the overridden ones, each with the name of its package."""
 
     @property
     def python(self) -> str:
@@ -76,3 +107,5 @@ class Resolution:
     versions: dict[str, str]
     needs: dict[str, set[str]]
     unknown_extras: list[tuple[str, str]]
+    extras: dict[str, set[str]]
+    """The extras that are asked of each package. Only uv tells them."""

@@ -52,28 +52,42 @@ def resolve(job: LockJob, problem: PipProblem) -> Resolution:
 
 def resolve_with_uv(job: LockJob, problem: PipProblem) -> Resolution:
     folder = job.folder()
+    done = run_uv(job, _uv_arguments(job, folder, problem), folder, problem.claims)
+    if done.code:
+        raise explain(job, problem, done)
+    return _read_resolution(folder, problem, done)
+
+
+def extras_in_conflict(job: LockJob, problem: PipProblem) -> set[tuple[str, str]]:
+    """The extras that packages ask of others, in a problem with no solution. Only uv's log has them all."""
+    folder = job.folder()
+    done = run_uv(job, _uv_arguments(job, folder, problem), folder, problem.claims, ["uv_resolver=debug"])
+    found = re.findall(r"Adding transitive dependency for .*: ([\w.-]+)\[([\w.-]+)\]", done.stderr)
+    return set(found)
+
+
+def _uv_arguments(job: LockJob, folder: Path, problem: PipProblem) -> list[str]:
     glibc = min(Version(job.glibc).minor, _UV_NEWEST_GLIBC)
-    arguments = [
+    return [
         *_write_inputs(job, folder, problem),
         *_write_rules(folder, problem),
+        "--no-strip-extras",
         f"--python-version={problem.python}",
         f"--python-platform={job.platform.machine}-manylinux_2_{glibc}",
         *([f"--exclude-newer={job.cutoff.isoformat()}"] if job.cutoff else []),
         *(["--only-binary=:all:"] if problem.wheels_only else []),
         *(["--refresh"] if job.gone else []),
     ]
-    done = run_uv(job, arguments, folder, problem.claims)
-    if done.code:
-        raise explain(job, problem, done)
-    return _read_resolution(folder, problem, done)
 
 
-def run_uv(job: LockJob, arguments: Sequence[str], folder: Path, claims: Mapping[str, str]) -> Finished:
+def run_uv(
+    job: LockJob, arguments: Sequence[str], folder: Path, claims: Mapping[str, str], logs: Sequence[str] = ()
+) -> Finished:
     """Run `uv pip compile` on the job's sources. They apply to an sdist's build requirements too."""
     command = [find_uv_bin(), "pip", "compile", "--python", sys.executable, "--no-python-downloads"]
     plain = not (job.cutoff or job.sources.indexes or claims)
     # uv reports a malformed requirement that it repaired only in its log.
-    env = _environment(job, through_gateway=not plain) | {"RUST_LOG": "uv_pypi_types=warn"}
+    env = _environment(job, through_gateway=not plain) | {"RUST_LOG": ",".join(["uv_pypi_types=warn", *logs])}
     with nullcontext() if plain else gateway(partial(_page_for_uv, job, claims)) as first_index:
         env |= {"UV_INDEX": first_index} if first_index else {}
         done = run([*command, *arguments], env=env, cwd=folder)
@@ -156,7 +170,7 @@ def _write_inputs(job: LockJob, folder: Path, problem: PipProblem) -> list[str]:
         "constraints.in": [
             *map(_line, problem.limits),
             *(f"{name} @ {path.as_uri()}" for name, path in fixed.items()),
-            # Naming a pre-release allows them, for both resolvers.
+            # Naming a pre-release makes pip prefer them. uv has an option for it.
             *(f"{name}>=0.dev0" for name in sorted(rules.pre) if name != "*"),
         ],
         # Both resolvers keep what they can of the pins in their output file.
@@ -192,19 +206,18 @@ def _write_rules(folder: Path, problem: PipProblem) -> list[str]:
     return [
         "--config-file=uv.toml",
         *(f"--no-binary={name}" for name in sorted(set(problem.from_source) - problem.fixed)),
+        *(f"--prerelease-package={name}=allow" for name in sorted(set(rules.pre) - {"*"})),
         *["--prerelease=allow"] * ("*" in rules.pre),
     ]
 
 
 def _override(override: Dependency, problem: PipProblem) -> str:
-    """An override replaces the extras that others ask for, so add those that the spec itself asks for."""
+    """An override replaces the extras that others ask for, so add those to it."""
     asking = [each for each in (override, *problem.requirements) if each.name == override.name]
-    extras = {
-        extra
-        for each in asking
-        for extra in each.requirement.extras
-        if each.name not in problem.rules.no_deps
-    }
+    extras = {extra for each in asking for extra in each.requirement.extras}
+    extras |= {extra for name, extra in problem.kept_extras if name == override.name}
+    if override.name in problem.rules.no_deps:
+        extras = set()
     return f"{override.name}[{','.join(sorted(extras))}]{override.requirement.specifier}".replace("[]", "")
 
 
@@ -242,17 +255,19 @@ def _read_resolution(folder: Path, problem: PipProblem, done: Finished) -> Resol
     installed |= {name: pin.version for name, pin in problem.direct.items()}
     versions: dict[str, str] = {}
     needs: dict[str, set[str]] = {}
+    asked: dict[str, set[str]] = {}
     for line in (folder / "pins.txt").read_text(encoding="utf-8").splitlines():
-        if pin := re.match(r"(\w[\w.-]*)(?:===?([^\s;]+)| @ )", line):
+        if pin := re.match(r"(\w[\w.-]*)(?:\[(.*?)\])?(?:===?([^\s;]+)| @ )", line):
             name, via = str(canonicalize_name(pin[1])), line.partition("# via ")[2]
-            if not pin[2] and name not in installed:
+            if not pin[3] and name not in installed:
                 cause = f"{via} needs {name} from an address, which a lock cannot hold"
                 raise RefusedError(cause, f"Use a release of it that asks for {name} by name and version.")
-            versions[name] = pin[2] or installed[name]
+            versions[name] = pin[3] or installed[name]
+            asked[name] = set(re.findall(r"[\w.-]+", pin[2] or ""))
             for parent in via.split(", "):
                 needs.setdefault(canonicalize_name(parent.strip()), set()).add(name)
     extras = [
         *re.findall(r"package `([\w.-]+)[^`]*` does not have an extra named `([^`]+)`", done.stderr),
         *re.findall(r"([\w.-]+) \S+ does not provide the extra '([^']+)'", done.stderr),
     ]
-    return Resolution(versions, needs, [(canonicalize_name(name), extra) for name, extra in extras])
+    return Resolution(versions, needs, [(canonicalize_name(name), extra) for name, extra in extras], asked)

@@ -82,9 +82,9 @@ def read_metadata(archive: Path, filename: str) -> Metadata:
         stated, own = PathDistribution(folder), folder_metadata(folder)
         if "PKG-INFO" not in texts:
             return own
-        # setuptools writes an empty list of requirements as no list at all.
-        is_complete = (
-            any(path.endswith(".egg-info/SOURCES.txt") for path in texts) or "\nDynamic:" in texts["PKG-INFO"]
+        # An empty list of requirements is written as no list. Only setuptools and metadata 2.2 mean it.
+        is_complete = any(path.endswith(".egg-info/SOURCES.txt") for path in texts) or re.search(
+            r"(?m)^(Dynamic:|Metadata-Version: 2\.[2-9])", texts["PKG-INFO"]
         )
         requires = stated.requires or (own.requires if own.requires is not None or not is_complete else [])
         return Metadata(stated.version, requires and list(filter(_is_requirement, requires)))
@@ -100,9 +100,9 @@ def folder_metadata(path: Path) -> Metadata:
         for extra, lines in folder.dependencies.items()
         for line in lines
     ]
-    return Metadata(
-        folder.version or None, None if folder.computed_at else list(filter(_is_requirement, requires))
-    )
+    # Files that do not even state its name leave everything to its backend.
+    is_computed = folder.computed_at or not (folder.is_named or requires)
+    return Metadata(folder.version or None, None if is_computed else list(filter(_is_requirement, requires)))
 
 
 def _read(archive: Path, filename: str) -> tuple[list[str], dict[str, str]]:

@@ -18,6 +18,7 @@ from builder.model.sources import is_direct
 from builder.progress import log, track
 from builder.stages.lock.conflicts import ConflictError
 from builder.stages.lock.job import LockJob
+from builder.stages.lock.pip.extras import resolve_keeping_extras
 from builder.stages.lock.pip.problem import PipProblem, Resolution
 from builder.stages.lock.pip.releases import Releases
 from builder.stages.lock.pip.resolvers import resolve
@@ -74,7 +75,7 @@ class PipSolver:
                 for name in sorted(names)
                 if read[name] >= _SDISTS_TO_READ
             ]
-            found = resolve(
+            found = resolve_keeping_extras(
                 self._job, replace(problem, described=described, limits=[*problem.limits, *limits])
             )
             chosen = {(name, found.versions[name]) for name in names & found.versions.keys()}
@@ -119,6 +120,8 @@ class PipSolver:
             if pin.sha256 in self._job.gone
             and not is_direct(pin.source)
             and Version(pin.version) not in self.releases.with_wheel(pin.name, pin.source)
+            # A folder lists only what it has, such as an sdist that was made again.
+            and not any(file.path for file in self.releases.files(pin.name, pin.version, pin.source))
         ]
 
     def pins(
@@ -127,7 +130,13 @@ class PipSolver:
         """Choose a file for each resolved name. A release in `known` keeps its file."""
         job, usable = self._job, [pin for pin in known if self.releases.rank(pin.file) is not None]
         kept = {(pin.name, pin.version, pin.source): pin for pin in usable if job.keeps(pin)}
-        by_file = {(pin.source, pin.file): pin for pin in usable if pin.sha256 not in job.gone}
+        # An index never changes a file, but a team's page of wheels may. So an upgrade looks at it again.
+        flat = {source.name for source in job.sources.indexes.values() if source.flat}
+        by_file = {
+            (pin.source, pin.file): pin
+            for pin in usable
+            if (job.keeps(pin) if pin.source in flat else pin.sha256 not in job.gone)
+        }
         dependencies = [*problem.limits, *problem.requirements]
         hashes, hashed = allowed_hashes(dependencies), {d.name: d for d in dependencies if d.hashes}
 
