@@ -1,8 +1,11 @@
 import pytest
 
 from builder.model.checks import CheckResult, ImageReport, Status
+from builder.stages.lock import image_solver
+from builder.stages.lock.system.debian import solve_debian
 from builder.stages.refresh import trials
 from tests.stages.lock.conftest import _first_lock, micromamba, world  # noqa: F401
+from tests.stages.lock.system.conftest import _debian, serving_debian  # noqa: F401
 
 
 class Verdicts:
@@ -16,6 +19,14 @@ class Verdicts:
         self.checked.append(target)
         status = Status.FAILED if self.fails(target.name, target.lock) else Status.PASSED
         return ImageReport(target.name, tag, "", "", "", [CheckResult("node", status, "as the test says")])
+
+
+@pytest.fixture
+def debian_archive(world, monkeypatch, _debian):  # noqa: F811
+    """Gives the world a Debian too, which the real apt solves."""
+    monkeypatch.setattr(image_solver, "solve_debian", solve_debian)
+    with serving_debian(monkeypatch, _debian) as archive:
+        yield archive
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ from builder.project.holds_file import read_holds
 from builder.project.targets import current_target
 from builder.stages.refresh import together
 from builder.stages.refresh.report import refresh_text
+from tests.apt_repositories import deb
 
 
 def refresh(world, *names, **options):
@@ -103,6 +104,22 @@ def test_an_interrupt_between_two_locks_leaves_both_old(world, verdicts, monkeyp
     with pytest.raises(KeyboardInterrupt):
         refresh(world, "app")
     assert files() == before
+
+
+def test_a_follower_takes_its_leaders_upgrades_of_conda_and_debian(world, verdicts, debian_archive):
+    """Neither package is a Python distribution, so the follower's lock would be current without them."""
+    world.conda.add("zlib", "1")
+    debian_archive.add(deb("jq", "1"))
+    lists = 'conda = ["zlib"]\napt = ["jq"]'
+    world.spec(more=lists)
+    world.write("worker.toml", f'same-as = "app"\n[packages]\n{lists}')
+    pipeline.lock(world.project, Selection(), LockOptions())
+    world.conda.add("zlib", "2")
+    debian_archive.add(deb("jq", "2"), deb("curl", "2"))
+    leader, follower = refresh(world, "app")
+    assert changed(leader) == changed(follower) == {"zlib": "2", "jq": "2", "curl": "2"}
+    ours, theirs = (world.project.read_lock(name, world.platform) for name in ("worker", "app"))
+    assert (ours.debian, ours.main) == (theirs.debian, theirs.main)
 
 
 def test_a_stale_follower_is_refused_before_any_trial(world, verdicts):

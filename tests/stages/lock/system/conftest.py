@@ -1,5 +1,6 @@
 """A small Debian archive on loopback, and a spec that the real apt solves against it."""
 
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -66,13 +67,19 @@ class _Archive(Repository):
         return super().page(path.removeprefix("/debian"))
 
 
-@pytest.fixture
-def image(tmp_path, monkeypatch, _debian):
+@contextmanager
+def serving_debian(monkeypatch, _debian):
     key, empty, debs = _debian
-    at_home(tmp_path / "home", monkeypatch)
     monkeypatch.setattr(debian, "System", partial(System, keyring=key.binary))
     with _Archive(key, "bookworm") as archive:
         archive.files |= empty
         archive.fields["Origin"] = "Debian"
         monkeypatch.setenv("IMAGEBUILD_DEBIAN_MIRROR", f"{archive.url}/debian")
-        yield Image(tmp_path / "project", archive.add(*debs))
+        yield archive.add(*debs)
+
+
+@pytest.fixture
+def image(tmp_path, monkeypatch, _debian):
+    at_home(tmp_path / "home", monkeypatch)
+    with serving_debian(monkeypatch, _debian) as archive:
+        yield Image(tmp_path / "project", archive)
