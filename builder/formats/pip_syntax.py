@@ -20,6 +20,10 @@ _WITH_VALUE = (
     *("--global-option", "--install-option", "--all-releases", "--only-final"),
 )
 _FLAGS = ("--no-index", "--pre", "--prefer-binary", "--require-hashes")
+_IN_THE_SPEC = {
+    "no-deps": "List the package in no-deps, in the spec.",
+    "no-build-isolation": "Give the package a table [sdists.NAME] in the spec, with isolated = false.",
+}
 _COMMENT = re.compile(r"(^|\s)#.*")
 _INVISIBLE = re.compile("[\ufeff\u200b]")
 
@@ -56,7 +60,7 @@ def split_line(line: Located) -> Line:
         words = shlex.split(text[start:].replace("\\", "/"))
         options, rest = gnu_getopt(words, "".join(f"{name[1]}:" for name in _SHORT), known)
     except GetoptError as error:
-        remedy = nearest(f"--{error.opt}", (*_WITH_VALUE, *_FLAGS))
+        remedy = _IN_THE_SPEC.get(error.opt) or nearest(f"--{error.opt}", (*_WITH_VALUE, *_FLAGS))
         raise InputError(f"in a requirements file, {error.msg}", remedy, line.origin) from None
     except ValueError:
         raise InputError("a quote is not closed", "Close it, or remove it.", line.origin) from None

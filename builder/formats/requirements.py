@@ -112,6 +112,8 @@ class PipReader:
                 line.origin,
             )
         self.request.overrides += reader.request.pip
+        self.request.constraints += reader.request.constraints
+        self.request.indexes += reader.request.indexes
         self.request.files += reader.request.files
 
     def check_count(self, origin: Origin) -> None:

@@ -15,7 +15,11 @@ _INSTALLERS = ("pip", "setuptools", "wheel", "packaging")
 def shared_versions(leader: Lock) -> dict[str, str]:
     """The version that each package must have, if it is there. A CPU build of torch suits a CUDA build."""
     versions = leader.main.versions()
-    return {name: version.partition("+")[0] for name, version in versions.items() if name not in _INSTALLERS}
+    public = {
+        name: version.partition("+")[0] for name, version in versions.items() if name not in _INSTALLERS
+    }
+    # A team's own build of Ray does not suit the release that it was made from.
+    return public | {"ray": versions["ray"]} if "ray" in versions else public
 
 
 def binding_versions(follower: Definition, leader: Lock) -> dict[str, str]:

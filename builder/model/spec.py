@@ -153,8 +153,9 @@ class PipIndex(Table):
     def _address_or_folder(self) -> Self:
         if self.flat and self.name == "pypi":
             raise refuse("pypi cannot be a flat source", "Choose another name.")
-        if self.url and not self.flat and not re.search("[:@]", self.url):
-            raise refuse("this is not an http or https address", "For a folder of wheels, add flat = true.")
+        if self.url and (self.url.startswith("file:") or not (self.flat or re.search("[:@]", self.url))):
+            remedy = "For a folder of wheels, write its path, and set flat = true."
+            raise refuse("this is not an http or https address", remedy)
         if self.url is not None:
             (place if self.flat and "://" not in self.url else source_address)(self.url)
         return self

@@ -15,14 +15,16 @@ from builder.model.spec import Spec
 
 _EXPECTED = {
     "string_type": ("text", "Write it in quotes."),
-    "list_type": ("a list", "Write it in square brackets; a list of tables is written [[{key}]]."),
-    "bool_type": ("true or false", "Write it without quotes."),
+    "list_type": ("a list", 'Write it in square brackets: {key} = ["…"]'),
+    "bool_type": ("true or false", "Write one of the two, without quotes."),
     "int_type": ("a whole number", "Write it without quotes."),
     "date_type": ("a date", "Write it without quotes or a time: {key} = 2025-05-25"),
     "dict_type": ("a table", "Write it as [{name}], with its keys below."),
     "model_type": ("a table", "Write it as [{name}], with its keys below."),
 }
+_LISTS_OF_TABLES = ("download", "copy", "run", "sources.pip", "sources.apt")
 _EXAMPLES = {
+    "name": 'name = "team", by which the lock knows this source',
     "cuda": 'cuda = "12.8" or cuda = "cpu"',
     "key": 'key = "vendor.asc", the path or address of the public key that signs the repository',
     "suite": 'suite = "jammy", or suite = "/" for a flat repository',
@@ -63,6 +65,10 @@ def _cause_and_remedy(finding: ErrorDetails, keys: KeyPath, origin: Origin) -> t
         known = _keys_of(keys[:-1])
         if key not in known and key in _keys_of(()):
             return f"unknown key {name}", f"Move {key} to the top of the file, above every [table]."
+        if len(keys) == 1 and key in _keys_of(("packages",)):
+            return f"unknown key {name}", f"Move {key} below [packages]."
+        if keys[0] == "sdists" and isinstance(value, dict) and not nearest(key, known).endswith("?"):
+            return f"unknown key {name}", f'Put a name with dots in quotes: [sdists."{keys[1]}.{key}"]'
         return f"unknown key {name}", nearest(key, known)
     if kind == "missing":
         return f"{name} is missing", f"Add {_EXAMPLES.get(key, key)}."
@@ -77,6 +83,15 @@ def _cause_and_remedy(finding: ErrorDetails, keys: KeyPath, origin: Origin) -> t
         and keys[-2:-1] in [("labels",), ("config-settings",)]
     ):
         return f"{name} must be text", 'Put a name with dots in quotes: "com.example.team" = "search"'
+    if kind in ("list_type", "model_type") and name in _LISTS_OF_TABLES:
+        return f"{name} must be a list of tables", f"Write each as [[{name}]], with its keys below."
+    if kind == "list_type" and key == "pre":
+        return f"{name} must be a list", 'Write pre = ["*"] for all packages, or list their names.'
+    if kind in ("greater_than_equal", "less_than_equal"):
+        bound, limit = (
+            ("least", finding["ctx"]["ge"]) if "ge" in finding["ctx"] else ("most", finding["ctx"]["le"])
+        )
+        return f"{name} cannot be {value}", f"Use at {bound} {limit}."
     if kind in _EXPECTED:
         expected, remedy = _EXPECTED[kind]
         return f"{name} must be {expected}", remedy.format(key=key, name=name)

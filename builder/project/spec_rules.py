@@ -6,6 +6,7 @@ from packaging.utils import canonicalize_name
 
 from builder.errors import InputError, Origin
 from builder.formats.pip_syntax import parse_requirement
+from builder.formats.requirements import can_hold
 from builder.model.definition import Definition
 from builder.model.downloads import KINDS
 from builder.model.spec import BASE_PYTHON, Download
@@ -87,3 +88,4 @@ def _check_builds(definition: Definition) -> None:
             if (requirement := parse_requirement(line)).url:
                 cause = f"the build requirement {requirement.name} names an address, which cannot be locked"
                 raise InputError(cause, "Ask for it by name, from an index or a flat source.", line.origin)
+            can_hold(str(requirement.marker or ""), line.origin)

@@ -87,7 +87,7 @@ class World:
         self.empty_cache()
         project = self.project
         files = project.read_lock("app", self.platform).files()
-        Fetcher(project.settings, project.definition("app")).fetch(files)
+        Fetcher(project.settings, project.definition("app"), platform=self.platform).fetch(files)
         return all(project.cache.files.verify(file.sha256) for file in files)
 
     def written(self):

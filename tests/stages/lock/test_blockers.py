@@ -95,4 +95,5 @@ def test_a_pip_package_that_holds_a_conda_package_is_named(world, said):
 
 def test_an_override_is_named_in_place_of_the_line_that_it_replaces(world, said):
     world.spec("lib<2", more='overrides = ["lib<3"]')
-    assert re.findall(r"(\S+) \(\S*app\.toml:(\d+)\)", said("lib")) == [("lib<3", "9")]
+    reasons = said("lib").partition("is held back")[2]
+    assert re.findall(r"(\S+) \(\S*app\.toml:(\d+)\)", reasons) == [("lib<3", "9")]

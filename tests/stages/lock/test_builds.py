@@ -2,7 +2,7 @@
 
 import pytest
 
-from builder.errors import RefusedError
+from builder.errors import InputError, RefusedError
 from tests.indexes import metadata, sdist
 
 SYSTEM = '[build-system]\nrequires = ["backend", "torch"]\nbuild-backend = "backend.api"\n'
@@ -62,7 +62,9 @@ def test_a_table_with_no_effect_and_requirements_that_cannot_be_read_get_warning
     [
         ("ninja", "[sdists.ninja]", "A package in [sdists] is never taken as a wheel"),
         ("ext", '[sdists.ext]\nrequires = ["ninja>1"]', "app.toml:10: this requirement cannot be met"),
+        ("ext", '[sdists.ext]\nconda = [""]', "app.toml:10: "),
+        ("ext", '[sdists.ext]\nconda = ["nvcc"]', "app.toml:10: conda-forge has no nvcc"),
     ],
 )
 def test_a_table_that_cannot_be_met_is_named(world, pip, table, said):
-    assert said in world.spec(pip, more=table).refusal(RefusedError)
+    assert said in world.spec(pip, more=table).refusal((InputError, RefusedError))

@@ -88,6 +88,18 @@ def test_an_override_lets_a_package_differ_only_if_it_rules_out_the_leaders_vers
     assert lock(world).main.versions()["click"] == "8.3"
 
 
+def test_a_teams_own_build_of_ray_is_not_the_same_as_its_release(world):
+    world.write(
+        "wheels/ray-2.60.0+team-py3-none-any.whl", wheel("ray", "2.60.0+team", "click; extra == 'default'")[1]
+    )
+    sources = '[sources]\npip = [{ name = "team", url = "wheels", flat = true }]'
+    world.spec(more=sources)
+    follow(world)
+    assert "ray==2.60.0+team" in refusal(world)
+    follow(world, sources)
+    assert lock(world).ray.version == "2.60.0+team"
+
+
 def test_a_follower_has_its_leaders_nightly_to_the_byte(world):
     def ray(each):
         return next(pin for pin in each.main.pip if pin.name == "ray")

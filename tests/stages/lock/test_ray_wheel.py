@@ -3,6 +3,7 @@
 import pytest
 
 from builder.errors import InputError, RefusedError
+from builder.model.platform import Platform
 from tests.indexes import Files, sha256, wheel
 
 
@@ -64,6 +65,14 @@ def test_a_wheel_beside_the_spec_outlasts_an_override_and_makes_the_lock_stale_w
     _, second = publish(code="patched = True")
     assert "stale" in world.refusal(RefusedError, check=True)
     assert rays(world.lock()) == {second}
+    assert world.fetch_afresh()
+
+
+def test_each_platform_locks_and_fetches_its_own_wheel(world, site, publish):
+    world.platform = next(each for each in Platform if each is not world.platform)
+    filename, locked = publish()
+    world.spec(ray=f'wheel = "{site.url}/{filename}"', top='platforms = ["linux/amd64", "linux/arm64"]')
+    assert rays(world.lock()) == {locked}
     assert world.fetch_afresh()
 
 

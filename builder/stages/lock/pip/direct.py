@@ -66,7 +66,7 @@ def _pin(job: LockJob, direct: Direct) -> PipPackage:
         raise RefusedError(cause, "Find out why the file changed before you trust it.", direct.origin)
     if not suffix and not zipfile.is_zipfile(job.project.cache.files.path(sha256)):
         remedy = "Check that it is not a login page, a Git LFS pointer or a part of the file."
-        raise InputError(f"{filename} is not a wheel: it is no zip archive", remedy, direct.origin)
+        raise RefusedError(f"{filename} is not a wheel: it is no zip archive", remedy, direct.origin)
     if suffix:
         ending, stem = suffix[0].replace(".tgz", ".tar.gz"), direct.name.replace("-", "_")
         link = job.folder() / f"source{ending}"

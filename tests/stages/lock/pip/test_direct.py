@@ -100,7 +100,7 @@ def test_a_missing_branch_is_named(world, tmp_path):
         ("other-1-py3-none-any.whl", InputError, "not the name of a wheel or an sdist of lib"),
         ("lib-1-py3-none-win_amd64.whl", InputError, "is not for Python"),
         ("lib-1-py3-none-any.whl#sha256=" + "0" * 64, RefusedError, "its address says 0000"),
-        ("lib-3-py3-none-any.whl", RefusedError, "cannot use a package"),
+        ("lib-3-py3-none-any.whl", RefusedError, "no zip archive"),
     ],
 )
 def test_a_file_that_cannot_serve_is_refused_with_its_line(world, end, kind, said):

@@ -3,7 +3,10 @@
 from urllib.parse import quote
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from builder.adapters.index import is_file_of
 from builder.errors import InputError, RefusedError
 from tests.indexes import FlatPage, project_files, sdist, sha256, wheel
 from tests.servers import PASSWORD, USER
@@ -66,6 +69,18 @@ def test_a_conflict_says_that_the_source_hides_the_index(world, flat):
     world.pypi.add("my-lib", "2")
     release(flat)
     assert "my-lib comes only from the source team" in flat.spec("my-lib>=2").refusal(RefusedError)
+
+
+@given(
+    st.lists(st.from_regex(r"[A-Za-z][A-Za-z0-9]{0,4}", fullmatch=True), min_size=1, max_size=3),
+    st.sampled_from("-_."),
+    st.sampled_from(["1", "2.0rc1", "1!2.0+cu128"]),
+)
+def test_a_file_belongs_to_its_package_alone_however_the_name_is_spelt(words, mark, version):
+    for filename in (f"{'_'.join(words)}-{version}-py3-none-any.whl", f"{mark.join(words)}-{version}.tar.gz"):
+        assert is_file_of("-".join(words).lower(), filename)
+        assert not is_file_of("-".join(words[:-1]), filename)
+        assert not is_file_of("-".join(words), f"{filename}.metadata")
 
 
 def test_a_wrong_place_is_named_with_its_line(flat):

@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from builder.errors import RefusedError
+from builder.errors import InputError, RefusedError
+from builder.model.locking import Resolver
 from tests.indexes import wheel
 
 RAYS = {"ray", "click", "aiohttp"}
@@ -69,6 +70,12 @@ def test_each_key_is_inherited_and_binds_its_own_env_until_it_is_removed(world, 
 def test_a_rule_changes_only_what_it_names(world, pip, more, locked):
     world.write(*wheel("lib", "1.5", "x; extra == 'x'"))
     assert added(world.spec(*pip, more=more).lock().main) == locked
+
+
+def test_pip_tools_takes_pre_and_refuses_the_other_rules(world):
+    assert added(world.spec("lib", more='pre = ["lib"]').lock(resolver=Resolver.PIP_TOOLS).main) == "lib3rc1"
+    world.spec("lib", more='exclude = ["x"]')
+    assert "Use --resolver uv" in world.refusal(InputError, resolver=Resolver.PIP_TOOLS)
 
 
 def test_pre_in_a_baked_env_is_not_held_back_by_the_main_env(world):
