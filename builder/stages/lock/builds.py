@@ -13,7 +13,7 @@ from builder.model.definition import LocalPackage, SourceBuild
 from builder.model.dependency import Dependency
 from builder.model.lock import CondaPackage, LockedBuild, LockedEnv, LockedFolder, PipPackage
 from builder.model.spec import Sdist
-from builder.progress import track
+from builder.progress import log, track
 from builder.stages.lock.env_problem import EnvProblem
 from builder.stages.lock.env_solver import EnvSolver
 from builder.stages.lock.job import LockJob
@@ -103,8 +103,13 @@ class _Build:
         job, pip = self.envs.job, self.envs.pip(self.envs.python(self.env.conda))
         present = {} if self.table.settings.isolated else self.env.versions()
         for each in asked:
-            if (each.origin or each.name in _BUILD_TOOLS) and not each.admits(present.get(each.name, "0")):
-                present.pop(each.name, None)
+            if each.name not in present or each.admits(present[each.name]):
+                continue
+            if each.origin or each.name in _BUILD_TOOLS:
+                del present[each.name]
+            else:
+                message = "%s: %s asks to be built with %s, and gets the env's %s"
+                log.warning(message, self.table.origin, self.table.name, each.text, present[each.name])
         shared = {each.name for each in asked} & present.keys()
         if not (lacking := [each for each in asked if each.name not in present]):
             return (), shared

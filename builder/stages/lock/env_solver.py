@@ -240,10 +240,13 @@ class EnvSolver:
             # A version that the pip index lacks cannot be a preference, so it stays fixed.
             if _is_version(version) and not (name in movable and pip.releases.files(name, version))
         ]
-        of_base: list[Dependency] = []
+        asked, of_base = self.applicable(problem.requirements, python), list[Dependency]()
         if self._base:
             owned = self.from_base(problem)
             installed = [each for each in self._base.installed(owned) if _is_version(each.version)]
+            asked += self._base.replacements(
+                owned, {*rules.exclude, *problem.local, *(d.name for d in asked)}
+            )
             of_base = list(self._base.limits(owned, rules.overridden))
         # Prefer a release even if its locked file is gone, since it may have another file.
         kept = {pin.name: pin.version for pin in problem.old.pip if not job.upgrades(pin.name)}
@@ -253,7 +256,7 @@ class EnvSolver:
         kept |= problem.preferred
         pip_problem = PipProblem(
             pip.releases,
-            self.applicable(problem.requirements, python),
+            asked,
             [*self.applicable(problem.all_limits, python), *of_base, *pip.limits_for_gone(problem.old.pip)],
             prefer={name: version for name, version in (kept | owned).items() if _is_version(version)},
             installed=installed,

@@ -107,6 +107,12 @@ def test_the_bases_packages_count_and_go_only_when_the_spec_says_so(project):
     assert project.lock.main.removed == {"numpy": NUMPY}
     assert f"numpy {NUMPY}" in done.stderr
 
+    project.set(packages={"constraints": ["numpy<1.26"], "exclude": ["six"]})
+    project.run("lock").ok()
+    main = project.lock.main
+    assert (main.removed.keys(), main.versions()["numpy"][:4]) == ({"numpy", "six"}, "1.25")
+    assert "six" not in main.versions()
+
 
 def test_a_base_with_no_python_is_refused_at_the_line_that_asks_for_it(project, base, serve_image):
     project.set(base={"image": push_image(f"{base}-bare", serve_image["layers"][:1], {}, {"empty": b""})[0]})

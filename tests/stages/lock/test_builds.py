@@ -68,3 +68,10 @@ def test_a_table_with_no_effect_and_requirements_that_cannot_be_read_get_warning
 )
 def test_a_table_that_cannot_be_met_is_named(world, pip, table, said):
     assert said in world.spec(pip, more=table).refusal((InputError, RefusedError))
+
+
+def test_a_build_that_asks_for_another_version_than_the_envs_gets_a_warning(world, caplog):
+    files = {"pyproject.toml": SYSTEM.replace('"torch"', '"torch>=2"'), "PKG-INFO": metadata("picky", "1")}
+    world.pypi.add_file("picky", *sdist("picky", "1", files))
+    world.spec("picky", "torch==1", more="[sdists.picky]\nisolated = false").lock()
+    assert "picky asks to be built with torch>=2, and gets the env's 1" in caplog.text

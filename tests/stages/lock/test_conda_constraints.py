@@ -64,3 +64,13 @@ def test_a_constraint_for_pips_package_leaves_condas_namesake_alone(world, caplo
     assert conda(lock.main).items() >= {"tool": "1.10", "clock": "2", "tzdata": "2025b"}.items()
     assert "conda's tzdata 2025b cannot meet tzdata==2024.1" in caplog.text
     assert world.lock(check=True) == lock
+
+
+@pytest.mark.parametrize(("asked", "taken"), [("sqlite", "3.53"), ("sqlite<3.39", "3.32")])
+def test_the_newest_libsqlite_brings_no_sqlite_that_overwrites_it(world, asked, taken):
+    for version in ("3.53", "3.54"):
+        world.conda.add("libsqlite", version)
+    world.conda.add("sqlite", "3.32")
+    world.conda.add("sqlite", "3.53", "libsqlite 3.53")
+    world.conda.add("proj", "9", asked)
+    assert conda(world.spec(more='conda = ["libsqlite", "proj"]').lock().main)["sqlite"] == taken

@@ -21,6 +21,10 @@ Rules = dict[Dependency, MatchSpec]
 Limits = Mapping[str, Sequence[Dependency]]
 """pip requirements, keyed by the normalised name of the conda package that they constrain."""
 
+# An older sqlite has its own copy of the library. Solvers go back to it to get the newest libsqlite,
+# whenever that is published ahead of its sqlite, and then Python's sqlite3 cannot be imported.
+_SPLIT_SQLITE = CondaLimit("sqlite>=3.39.3", "an older one overwrites libsqlite")
+
 
 def python_of(packages: Iterable[CondaPackage]) -> CondaPackage:
     return next(package for package in packages if package.name == "python")
@@ -67,6 +71,7 @@ class CondaSolver:
         prefer: Sequence[CondaPackage],
     ) -> tuple[CondaPackage, ...]:
         """Solve `specs` within pip's limits. A soft limit is dropped if it cannot be met."""
+        soft_limits = [*soft_limits, _SPLIT_SQLITE]
         # Assume that conda and pip use the same name. If a package's metadata differs, solve again.
         bounds = {limit: limit.name for limit in [*limits, *soft_limits] if limit.requirement.specifier}
         soft_limits = [limit for limit in dict.fromkeys(soft_limits) if limit in bounds]

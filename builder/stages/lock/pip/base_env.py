@@ -76,6 +76,12 @@ class BaseEnv:
     def installed(self, kept: Mapping[str, str]) -> list[Installed]:
         return [Installed(name, version, self._all[name].requires, BY_BASE) for name, version in kept.items()]
 
+    def replacements(self, kept: Collection[str], unwanted: Collection[str]) -> list[Dependency]:
+        """The base image had these for a reason, so ruling out a version only changes the version."""
+        return [
+            Dependency(name, "the base image has it") for name in self._all if name not in {*kept, *unwanted}
+        ]
+
     def limits(self, kept: Mapping[str, str], overridden: Collection[str]) -> Iterator[Dependency]:
         """What the packages that stay ask of those that imagebuild may install."""
         for name, version in kept.items():

@@ -68,9 +68,7 @@ def _excuse(locked: LockedEnv | None, unmet: Unmet) -> str | None:
 
 def _remedy(locked: LockedEnv | None, unmet: Unmet) -> str:
     found = unmet.found.version if unmet.found else ""
-    package, is_extra, _ = unmet.by.partition("[")
-    if locked and is_extra and package in locked.overruled.overrides:
-        return f'an override drops the extras that packages ask for; write "{unmet.by}" in it, in {{spec}}'
+    package = unmet.by.partition("[")[0]
     if locked and same_version(locked.versions().get(canonicalize_name(unmet.requirement.name), ""), found):
         for each in (each for each in locked.conda if unmet.by in each.versions()):
             return (

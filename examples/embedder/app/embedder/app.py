@@ -15,8 +15,7 @@ api = FastAPI()
 class Embedder:
     def __init__(self) -> None:
         # The image has these files, so nothing is downloaded.
-        self.tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
-        self.tokenizer.no_padding()
+        self.tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")).compile()
         self.model = InferenceSession(hf_hub_download(MODEL, "onnx/model_quantized.onnx"))
 
     @api.get("/similarity")
@@ -24,7 +23,7 @@ class Embedder:
         return {"similarity": round(float(self.embed(one) @ self.embed(other)), 2)}
 
     def embed(self, text: str) -> np.ndarray:
-        ids = np.array([self.tokenizer.encode(text).ids])
+        ids = np.array([self.tokenizer.encode(text, padding=None).ids])
         inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         vector = self.model.run(None, inputs)[0][0].mean(axis=0)
         return vector / np.linalg.norm(vector)
