@@ -26,7 +26,13 @@ from builder.stages.lock.pip.problem import BY_CONDA, Installed, PipProblem, Res
 from builder.stages.lock.pip.solver import PipSolver
 from builder.stages.lock.pip.torch import matching_audio
 from builder.stages.lock.ray import avoidance
-from builder.stages.lock.refusals import conda_roots, refuse_excluded, refuse_taken, refuse_unknown_extras
+from builder.stages.lock.refusals import (
+    conda_roots,
+    refuse_excluded,
+    refuse_incompatible,
+    refuse_taken,
+    refuse_unknown_extras,
+)
 
 # conda installs these only for pip's sake, so a pip package may ask for other versions of them.
 _PIP_TOOLING = ("pip", "setuptools", "wheel", "packaging")
@@ -148,6 +154,8 @@ class EnvSolver:
         conda = self.solve_conda(problem, found)
         refuse_taken(problem, conda)
         refuse_excluded(problem)
+        from_base = self.from_base(problem)
+        refuse_incompatible(problem, from_base, self.job.definition.origin("python"))
         try:
             pip_problem, resolution = self._solve_pip_relaxed(problem, conda)
             # Where pip's packages need another version than conda chose, ask conda for that version.
@@ -165,7 +173,6 @@ class EnvSolver:
             culprits = conda_roots(problem, conda, owned)
             raise conflict.blaming(culprits) from None
         refuse_unknown_extras(problem.pip, resolution)
-        from_base = self.from_base(problem)
         names = resolution.versions.keys() - owned_by(conda).keys() - from_base.keys()
         known = [*problem.old.pip, *problem.main.pip]
         pip = self.pip(pip_problem.python).pins(pip_problem, resolution, names, known)

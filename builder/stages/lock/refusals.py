@@ -1,10 +1,10 @@
 """What an env may not be, though a solver would accept it."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 
 from packaging.utils import canonicalize_name
 
-from builder.errors import InputError, nearest
+from builder.errors import InputError, Origin, RefusedError, nearest
 from builder.model.dependency import Dependency
 from builder.model.lock import CondaPackage
 from builder.stages.lock.conflicts import ConflictError, requiring
@@ -29,6 +29,17 @@ def refuse_excluded(problem: EnvProblem) -> None:
     """Refuse to leave out a package that Ray is known to fail without."""
     for need in (need for need in problem.missing if need.name in problem.rules.exclude):
         raise ConflictError([need, problem.rules.excluding(need.name)])
+
+
+def refuse_incompatible(problem: EnvProblem, from_base: Mapping[str, str], origin: Origin) -> None:
+    """Refuse the base image's packages that are known to break Ray. The resolver sees only some of them."""
+    if rows := [row for row in problem.rows if row.package in from_base and row.is_hit(from_base)]:
+        lines = "".join(f"\n{row.package} {from_base[row.package]} ({row.id}): {row.symptom}" for row in rows)
+        limits = ", ".join(dict.fromkeys(f'"{row.constraint}"' for row in rows))
+        remedy = f"To replace them, add {limits} to constraints. To keep one, add its id to allow in [ray]."
+        raise RefusedError(
+            f"the base image has packages that are known to break this Ray:{lines}", remedy, origin
+        )
 
 
 def conda_roots(problem: EnvProblem, conda: Sequence[CondaPackage], names: Set[str]) -> list[Dependency]:

@@ -43,7 +43,7 @@ def scan_own_files(testbed: Testbed, local_files: Sequence[str]) -> Scan:
         "the image's files cannot be read",
         listed=_LIST,
         owners=_places(testbed) if is_ours else {},
-        prefixes=[_main_prefix(testbed), CONDA_PREFIX],
+        prefixes=[MAIN_PREFIX, CONDA_PREFIX],
         seconds=testbed.deadline.left / 2,
     )
     found = {path: f"{kind} in {path}, line {line}" for path, (kind, line) in inside["found"].items()}
@@ -53,10 +53,6 @@ def scan_own_files(testbed: Testbed, local_files: Sequence[str]) -> Scan:
         found[path] = f"{kind} in {path}, line {line}, which stays in the layer of [[copy]]"
     read, unread = (inside[key] + outside[key] for key in ("read", "unread"))
     return Scan(dict(sorted(found.items())), read, unread, is_ours)
-
-
-def _main_prefix(testbed: Testbed) -> str:
-    return testbed.image.lock.prefix() if testbed.image.lock else MAIN_PREFIX
 
 
 def _places(testbed: Testbed) -> dict[str, int | None]:

@@ -13,6 +13,7 @@ from tests.indexes import wheel
 from tests.servers import running_registry
 from tests.stages.build.conftest import PLATFORM, Copy, digests
 from tests.stages.build.test_dockerfile import assert_plain_build_matches
+from tests.stages.verify.test_credentials import KEY
 from tests.wheel_files import wheel_of
 
 pytestmark = [pytest.mark.engine, pytest.mark.online]
@@ -28,7 +29,7 @@ def installed(content):
 
 @pytest.fixture(scope="module")
 def base(serve_project, serve_image, tmp_path_factory):
-    """It has Debian's PyYAML, an old numpy, an old six, and a vendor's package that limits two others."""
+    """It has Debian's PyYAML, an old numpy and six, and a vendor's package that limits two others."""
     donor = Copy.of(serve_project, tmp_path_factory.mktemp("donor"))
     donor.set(packages={"apt": ["python3", "python3-yaml"], "pip": [f"numpy=={NUMPY}", "six==1.15.0"]})
     donor.run("lock").ok()
@@ -37,15 +38,19 @@ def base(serve_project, serve_image, tmp_path_factory):
     for package in (package for package in donor.lock.main.pip if package.name in ("numpy", "six")):
         files |= installed(donor.cache.files.path(package.sha256).read_bytes())
     with running_registry(tmp_path_factory.mktemp("registry")) as registry:
-        settings = {"Env": ["PATH=/usr/local/bin:/usr/sbin:/usr/bin"]}
-        yield push_image(f"{registry}/vendor/python:1", layers, settings, files)[0]
+
+        def push(tag, more, path="/usr/local/bin"):
+            settings = {"Env": [f"PATH={path}:/usr/sbin:/usr/bin"]}
+            return {"image": push_image(f"{registry}/python:{tag}", layers, settings, files | more)[0]}
+
+        yield push
 
 
 @pytest.fixture
 def project(base, tmp_path):
     copy = Copy(tmp_path, "test-base-python", Project().cache)
     copy.write({"images/test-base-python.toml": f'python = "base"\nplatforms = ["{PLATFORM}"]\n'})
-    copy.set(base={"image": base}, ray={"version": ">=2.50"})
+    copy.set(base=base("plain", {}), ray={"version": ">=2.50"})
     return copy
 
 
@@ -114,8 +119,35 @@ def test_the_bases_packages_count_and_go_only_when_the_spec_says_so(project):
     assert "six" not in main.versions()
 
 
-def test_a_base_with_no_python_is_refused_at_the_line_that_asks_for_it(project, base, serve_image):
-    project.set(base={"image": push_image(f"{base}-bare", serve_image["layers"][:1], {}, {"empty": b""})[0]})
+def test_a_package_of_the_base_that_breaks_ray_is_refused_until_the_spec_replaces_it(project, base):
+    project.set(base=base("uvloop", installed(wheel("uvloop", "0.24.0")[1])), ray={"version": "2.61.0"})
+    done = project.run("lock")
+    assert (done.code, "uvloop 0.24.0 (uvloop-no-loop)" in done.stderr) == (1, True)
+    project.set(packages={"constraints": re.findall(r'add "(.*)" to constraints', done.stderr)})
+    project.run("lock").ok()
+    assert project.lock.main.removed == {"uvloop": "0.24.0"}
+
+
+@pytest.mark.slow
+def test_an_env_in_the_home_folder_takes_the_packages_and_is_not_searched_for_secrets(project, base):
+    """Ray's own images have their Python there."""
+    files = {
+        "home/ray/env/bin/python": b'#!/bin/bash\nexec -a "$0" /usr/bin/python3 "$@"\n',
+        "home/ray/env/pyvenv.cfg": b"home = /usr/bin\ninclude-system-site-packages = false\n",
+        "home/ray/env/lib/python3.11/site-packages/sample.pem": KEY.encode(),
+    }
+    project.set(base=base("home", files, "/home/ray/env/bin"))
+    project.run("lock").ok()
+    image = project.run("build", "--json").ok().json["images"][0]
+    try:
+        assert said(image, "import ray; print(ray.__file__)")[0].startswith("/home/ray/env/lib/")
+        project.run("verify", "--check=secrets", "--check=requirements").ok()
+    finally:
+        connect().remove_image(image["tag"])
+
+
+def test_a_base_with_no_python_is_refused_at_the_line_that_asks_for_it(project, base):
+    project.set(base=base("bare", {"usr/bin/.wh.python3": b""}))
     done = project.run("lock")
     assert done.code == 2
     assert "test-base-python.toml:1: the base image has no Python" in done.stderr
