@@ -119,6 +119,7 @@ def environment(url: str, settings: Mapping[str, str] | None = None) -> dict[str
     """Keep the user's environment for ssh keys and helpers, except variables that select a repository."""
     repository_variables = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
     env = {name: value for name, value in os.environ.items() if name not in repository_variables}
+    env |= http.proxy_variables()
     env |= {"GIT_TERMINAL_PROMPT": "0", "GIT_LFS_SKIP_SMUDGE": "1", "GIT_SSL_CAINFO": http.ca_bundle()}
     config = {**_REPRODUCIBLE_CONFIG, **(settings or {})}
     if _is_http(url) and (login := login_for(url)):

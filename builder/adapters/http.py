@@ -102,13 +102,16 @@ def ca_bundle() -> str:
 def tool_environment() -> dict[str, str]:
     """Return a solver's environment: this machine's network settings, but none that affect the result."""
     env = {name: os.environ[name] for name in _INHERITED_VARIABLES if name in os.environ}
-    for name in _PROXY_VARIABLES:
-        # apt reads only the lower-case names.
-        if value := _proxy_variable(name):
-            env[name] = env[name.upper()] = value
+    env |= proxy_variables()
     env |= dict.fromkeys((*_CA_VARIABLES, "CONDA_SSL_VERIFY", "MAMBA_SSL_VERIFY"), ca_bundle())
     no_config_files = {"PIP_CONFIG_FILE": os.devnull, "UV_NO_CONFIG": "1", "MAMBA_NO_RC": "true"}
     return env | no_config_files | {"LC_ALL": "C.UTF-8", "NO_COLOR": "1"}
+
+
+def proxy_variables() -> dict[str, str]:
+    """In both letter cases, since apt and git ignore HTTP_PROXY."""
+    found = {name: value for name in _PROXY_VARIABLES if (value := _proxy_variable(name))}
+    return found | {name.upper(): value for name, value in found.items()}
 
 
 def _proxy_variable(name: str) -> str | None:

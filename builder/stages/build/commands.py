@@ -45,7 +45,7 @@ def run_commands(container: BuildContainer, step: Commands) -> list[Entry]:
 
 def _connect(container: BuildContainer) -> list[str]:
     """Lend the container this machine's proxies and CAs. They are in no step's key, and in no layer."""
-    from builder.adapters.http import ca_bundle, tool_environment
+    from builder.adapters.http import ca_bundle, proxy_variables
 
     lent, bundle = f"{WORK}/ca.pem", Path(ca_bundle())
     files = {
@@ -54,6 +54,6 @@ def _connect(container: BuildContainer) -> list[str]:
     }
     container.put(Entry(name, Inline(data)) for name, data in files.items())
     container.run(["sh", "-c", f"cat {CA_BUNDLE} >> {lent}"])
-    variables = {name: value for name, value in tool_environment().items() if name.lower().endswith("_proxy")}
+    variables = proxy_variables()
     variables |= dict.fromkeys((*CA_VARIABLES, "GIT_SSL_CAINFO"), lent) | {"WGETRC": f"{WORK}/wgetrc"}
     return [f"{name}={value}" for name, value in variables.items()]

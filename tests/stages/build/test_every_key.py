@@ -285,3 +285,18 @@ def test_the_dockerfile_gives_the_same_files(project, image):
     project.run("fetch").ok()
     assert_hadolint_passes(project.context / "Dockerfile")
     assert_plain_build_matches("docker", project.context, image["tag"])
+
+
+def test_the_sbom_and_diff_know_each_kind_and_an_upgrade_moves_no_download(project, tmp_path):
+    copy = Copy(shutil.copytree(project.root, tmp_path / "project"), project.name, project.cache)
+    names = {"tiny", "source", "cli", "single", "plugin", "vendored", "native", "greedy"}
+    listed = copy.run("sbom", copy.name).ok().json["components"]
+    assert names <= {component["name"] for component in listed}
+
+    commit(copy.root, {})
+    copy.run("lock", copy.name, "--upgrade").ok()
+    assert copy.lock.downloads == project.lock.downloads
+    copy.set(download=[], sdists={}, packages={}, run=[])
+    copy.run("lock", copy.name).ok()
+    said = copy.run("diff", copy.name).stdout
+    assert [name for name in sorted(names) if name not in said] == []
