@@ -6,6 +6,7 @@ Starting Ray is slow, so faults that do not touch each other share an image and 
 import pytest
 
 from builder.adapters.engine import connect
+from builder.model.layout import MAIN_PREFIX, site_packages
 from builder.model.platform import Platform
 from builder.model.runtime import environment, settings_files
 from builder.model.spec import Runtime
@@ -79,7 +80,7 @@ class TestAnImageWithAWholeRuntimeTable:
         signed = output_of("openssl", *request.split(), "-key", key, "-CA", authority, "-CAkey", key)
         files = {"/usr/local/share/ca-certificates/ca.crt": authority.read_bytes()}
         files["/srv/server.pem"] = signed + key.read_bytes()
-        files |= settings_files(runtime, python) | wheels(python, "uv")
+        files |= settings_files(runtime, f"{MAIN_PREFIX}/{site_packages(python)}") | wheels(python, "uv")
         script = "update-ca-certificates; pip install --quiet --no-index /wheels/*"
         return derive(script, environment(runtime), files)
 
