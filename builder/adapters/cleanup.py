@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from threading import Lock
 
+# Held while the engine creates something, because until then it answers that there is nothing to remove.
+creating = Lock()
 _owed: dict[object, Callable[[], object]] = {}
 
 
@@ -24,6 +27,7 @@ def afterwards(action: Callable[[], object]) -> Iterator[None]:
 
 
 def finish() -> None:
-    """Run every action that is still owed, the newest first."""
+    """Run every action that is still owed, the newest first. Nothing more can be created afterwards."""
+    creating.acquire()
     for action in reversed(_owed.copy().values()):
         action()

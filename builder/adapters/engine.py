@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
+from http import HTTPStatus
 from typing import Any
 
 import docker
@@ -14,7 +15,7 @@ import urllib3
 from docker.errors import APIError, DockerException, NotFound
 
 from builder.adapters.archive import Entry, Inline, tar_stream
-from builder.adapters.cleanup import afterwards
+from builder.adapters.cleanup import afterwards, creating
 from builder.adapters.process import Finished, redact
 from builder.adapters.runs import Marked, abandoned, new_mark
 from builder.errors import SurroundingsError
@@ -146,15 +147,17 @@ class Engine:
         name = unique_name("container")
         with afterwards(lambda: self.remove_container(name)):
             with engine_errors(f"start a container of {image}"):
-                self.api.create_container(
-                    image,
-                    name=name,
-                    entrypoint=list(command),
-                    labels={OWNER_LABEL: "", RUN_LABEL: new_mark()},
-                    use_config_proxy=False,
-                    host_config=self.api.create_host_config(network_mode=network, **(host_options or {})),
-                    **options,
-                )
+                host_config = self.api.create_host_config(network_mode=network, **(host_options or {}))
+                with creating:
+                    self.api.create_container(
+                        image,
+                        name=name,
+                        entrypoint=list(command),
+                        labels={OWNER_LABEL: "", RUN_LABEL: new_mark()},
+                        use_config_proxy=False,
+                        host_config=host_config,
+                        **options,
+                    )
                 self.api.start(name)
             yield Container(self.api, name)
 
@@ -163,7 +166,7 @@ class Engine:
         """The name of a new network that is removed afterwards. Options are those of the SDK."""
         name = unique_name("network")
         with afterwards(lambda: self._remove_network(name)):
-            with engine_errors("create a network"):
+            with engine_errors("create a network"), creating:
                 self.api.create_network(name, labels={OWNER_LABEL: "", RUN_LABEL: new_mark()}, **options)
             yield name
 
@@ -190,7 +193,11 @@ class Engine:
         with suppress(DockerException, requests.RequestException):
             self.api.kill(name)
         with suppress(DockerException, requests.RequestException):
-            self.api.remove_container(name, force=True, v=True)
+            try:
+                self.api.remove_container(name, force=True, v=True)
+            except APIError as error:
+                if error.status_code == HTTPStatus.CONFLICT:  # Another thread is removing it.
+                    self.api.wait(name, timeout=60, condition="removed")
 
     @cached_property
     def _info(self) -> dict[str, Any]:

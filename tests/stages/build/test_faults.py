@@ -66,6 +66,33 @@ def test_a_build_that_is_killed_in_the_middle(unfinished, serve_image, number):
     assert containers_of(build) + leftovers(unfinished) == []
 
 
+# A command whose workers spend all their time on creating and removing containers.
+CHURN = """
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from builder.adapters.engine import connect
+from builder.cli.signals import ending_on_signals
+
+def churn(_):
+    while True:
+        with connect().container(sys.argv[1], ["sleep", "60"]):
+            print(flush=True)
+
+with ending_on_signals(), ThreadPoolExecutor(4) as pool:
+    list(pool.map(churn, range(4)))
+"""
+
+
+@pytest.mark.parametrize("started", [1, 4, 5])
+def test_a_signal_leaves_no_container_that_was_being_created_or_removed(serve_image, started):
+    command = [sys.executable, "-c", CHURN, serve_image["tag"]]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as churn:
+        churn.stdout.read(started)
+        churn.terminate()
+        churn.stdout.read()
+    assert (churn.returncode, containers_of(churn)) == (130, [])
+
+
 def test_two_builds_at_once_on_one_cache(unfinished, serve_image):
     with ThreadPoolExecutor(2) as pool:
         builds = [pool.submit(unfinished.build) for _ in range(2)]
