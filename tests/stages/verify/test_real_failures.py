@@ -86,7 +86,8 @@ def test_a_hand_written_image_passes_what_works_and_fails_kuberay(build, verify,
     rm -r /opt/* /etc/imagebuild /etc/profile.d/* /usr/bin/wget
     /usr/bin/pip install --quiet --break-system-packages --no-index --find-links /wheels "ray[default]"
     """
-    variables = dict.fromkeys(("RAY_CONDA_HOME", "HOME", "GRPC_ENABLE_FORK_SUPPORT"))
+    # GRPC_ENABLE_FORK_SUPPORT stays, because without it `client` rightly fails about one time in ten.
+    variables = dict.fromkeys(("RAY_CONDA_HOME", "HOME"))
     variables["PATH"] = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
     files = wheels("3.11", "ray[default]")
     run = verify("--image", derive(script, variables, files, base="imagebuild/debian-python", User="0"))
