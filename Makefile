@@ -38,11 +38,13 @@ torch: .venv/ready
 	$(BIN)/imagebuild build ray-torch-cuda
 	$(BIN)/imagebuild verify ray-torch-cuda $(VERIFY)
 
+# Every row that has a target, the torch image's too. For one run of each: make benchmark BENCHMARK="--runs 1"
 benchmark: .venv/ready
-	$(BIN)/python -m benchmarks serve
+	$(BIN)/python -m benchmarks serve $(BENCHMARK)
+	$(BIN)/python -m benchmarks torch --runs 1 --only change $(BENCHMARK)
 
 benchmark-torch: .venv/ready
-	$(BIN)/python -m benchmarks torch
+	$(BIN)/python -m benchmarks torch $(BENCHMARK)
 
 # For some releases only: make ray-versions SWEEP="2.9.3 newest"
 ray-versions: .venv/ready

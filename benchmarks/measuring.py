@@ -9,12 +9,16 @@ import tempfile
 import threading
 import time
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.memory import Peaks, watching
 from builder.adapters.registry import Repository
+from builder.model.oci import digest_of
 from builder.model.reference import Reference
+
+REPOSITORY = Path(__file__).parent.parent
 
 
 class BenchmarkError(Exception):
@@ -24,8 +28,7 @@ class BenchmarkError(Exception):
 @dataclass(frozen=True)
 class Timed:
     seconds: float
-    peak_bytes: int
-    """The resident memory of its largest process."""
+    peaks: Peaks
     stdout: str
     stderr: str
     cut_short: bool
@@ -36,6 +39,7 @@ def timed(
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
     limit: float | None = None,
+    watch_memory: bool = False,
 ) -> Timed:
     # Or this command would pay for the writes of the one before.
     os.sync()
@@ -58,8 +62,9 @@ def timed(
         alarm = threading.Timer(limit or threading.TIMEOUT_MAX, stop)
         alarm.start()
         try:
-            _, status, usage = os.wait4(process.pid, 0)
-            seconds = time.monotonic() - started
+            with watching(process.pid) if watch_memory else nullcontext(Peaks()) as peaks:
+                status = process.wait()
+                seconds = time.monotonic() - started
         finally:
             alarm.cancel()
             stop()
@@ -67,9 +72,10 @@ def timed(
         stdout.seek(0)
         stderr.seek(0)
         cut_short = bool(status and limit and seconds >= limit)
-        done = Timed(seconds, usage.ru_maxrss * 1024, stdout.read(), stderr.read(), cut_short)
+        done = Timed(seconds, peaks, stdout.read(), stderr.read(), cut_short)
     if status and not cut_short:
-        raise BenchmarkError(f"{shlex.join(map(str, command))} failed:\n{done.stderr[-3000:]}")
+        output = done.stdout[-3000:] + done.stderr[-3000:]
+        raise BenchmarkError(f"{shlex.join(map(str, command))} failed:\n{output}")
     return done
 
 
@@ -77,16 +83,18 @@ def timed(
 class Pushed:
     """The digest and size of each blob, as the registry reports them."""
 
+    digest: str
     config: tuple[str, int]
     layers: list[tuple[str, int]]
 
     @classmethod
     def read(cls, repository: str) -> "Pushed":
-        manifest = json.loads(Repository(Reference.parse(repository)).read_manifest("latest") or "")
+        document = Repository(Reference.parse(repository)).read_manifest("latest") or b""
+        manifest = json.loads(document)
         config, *layers = [
             (blob["digest"], blob["size"]) for blob in (manifest["config"], *manifest["layers"])
         ]
-        return cls(config, layers)
+        return cls(digest_of(document), config, layers)
 
     @property
     def size(self) -> int:

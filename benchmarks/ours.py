@@ -6,8 +6,9 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks.measuring import Timed, timed
-from benchmarks.workload import IMAGEBUILD, NAME, Variant
+from benchmarks.measuring import REPOSITORY, Timed, timed
+from benchmarks.memory import Peaks
+from benchmarks.workload import APP_FILE, IMAGEBUILD, NAME, Variant
 from builder.adapters.cache import Cache
 from builder.adapters.engine import connect
 from builder.model.oci import Layer
@@ -29,13 +30,14 @@ def engine_images() -> set[str]:
 
 
 class Ours:
-    """A project with a cache of its own, which starts empty."""
+    """A project with a cache of its own, which starts empty. `code` holds another release's `builder`."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, code: Path | None = None) -> None:
+        self._code = code or REPOSITORY
         self._project, self._cache = folder / "project", Cache(folder / "cache")
         self._engine_is_shared = bool(engine_images())
         self._after_first_build: set[str] | None = None
-        self.peak_bytes = 0
+        self.peaks = Peaks()
 
     def take(self, variant: Variant) -> None:
         """Its spec, lock and downloads."""
@@ -44,10 +46,24 @@ class Ours:
             variant.link(file, self._cache.files.path(file.sha256))
 
     def build_and_push(self, repository: str) -> float:
-        built = self._run("build", NAME, "--offline", "--no-load")
+        built = self._run("build", NAME, "--offline", "--no-load", "--push", repository)
         if self._after_first_build is None:
             self._after_first_build = engine_images()
-        return built.seconds + self._run("push", NAME, repository).seconds
+        return built.seconds
+
+    def edit_and_push(self, variant: Variant, repository: str) -> float:
+        """As a new CI runner would, which has a checkout and a registry, but no downloads and no engine."""
+        shutil.copytree(variant.project.root, self._project)
+        with (self._project / APP_FILE).open("a") as file:
+            file.write("\nEDITED = True\n")
+        arguments = "build", NAME, "--no-load", "--cache-from", repository, "--push", repository
+        return self._run(*arguments, DOCKER_HOST="unix:///dev/null/no-engine").seconds
+
+    def build(self) -> float:
+        return self._run("build", NAME, "--offline", "--no-load").seconds
+
+    def verify(self) -> float:
+        return self._run("verify", NAME).seconds
 
     def forget_change(self) -> None:
         """Leaves in the engine only what the first build paid for."""
@@ -79,18 +95,18 @@ class Ours:
             if image.startswith((f"imagebuild/{NAME}:", "imagebuild-stage:")) and image not in keep:
                 connect().remove_image(image)
 
-    def _run(self, *arguments: str) -> Timed:
-        env = {"IMAGEBUILD_CACHE_DIR": str(self._cache.root)}
-        done = timed(*IMAGEBUILD, *arguments, cwd=self._project, env=env)
-        self.peak_bytes = max(self.peak_bytes, done.peak_bytes)
+    def _run(self, *arguments: str, **variables: str) -> Timed:
+        env = {"IMAGEBUILD_CACHE_DIR": str(self._cache.root), "PYTHONPATH": str(self._code), **variables}
+        done = timed(*IMAGEBUILD, *arguments, cwd=self._project, env=env, watch_memory=True)
+        self.peaks.include(done.peaks)
         steps = [line for line in done.stderr.splitlines() if line.endswith(" s")]
         print(f"  imagebuild {arguments[0]}: {done.seconds:.1f} s", *steps, sep="\n    ", file=sys.stderr)
         return done
 
 
 @contextmanager
-def cold(folder: Path) -> Iterator[Ours]:
-    side = Ours(folder)
+def cold(folder: Path, code: Path | None = None) -> Iterator[Ours]:
+    side = Ours(folder, code)
     try:
         yield side
     finally:
