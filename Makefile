@@ -38,10 +38,9 @@ torch: .venv/ready
 	$(BIN)/imagebuild build ray-torch-cuda
 	$(BIN)/imagebuild verify ray-torch-cuda $(VERIFY)
 
-# Every row that has a target, the torch image's too. For one run of each: make benchmark BENCHMARK="--runs 1"
+# For some rows only, once: make benchmark BENCHMARK="--runs 1 --only change first-task"
 benchmark: .venv/ready
 	$(BIN)/python -m benchmarks serve $(BENCHMARK)
-	$(BIN)/python -m benchmarks torch --runs 1 --only change $(BENCHMARK)
 
 benchmark-torch: .venv/ready
 	$(BIN)/python -m benchmarks torch $(BENCHMARK)
