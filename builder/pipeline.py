@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -103,14 +104,21 @@ def fetch(project: Project, selection: Selection) -> list[FetchReport]:
 
 
 def build(project: Project, selection: Selection, options: BuildOptions) -> list[BuildReport]:
-    """Build each image for the platforms that the engine can run."""
+    """Build each image for the platforms that can run here."""
     from builder.stages.build.commands import require_hermetic
     from builder.stages.build.image import build_image
 
+    if options.engine:
+        project = replace(project, settings=replace(project.settings, engine=options.engine))
     for definition, _ in project.select(selection) if options.hermetic else ():
         require_hermetic(definition)
     with project.cache.in_use():
-        targets = _runnable_targets(project, selection, locked=options.locked or options.offline)
+        locked = options.locked or options.offline
+        targets = _runnable_targets(project, selection, locked=locked, will_load=options.load)
+        if options.push:
+            from builder.stages.publish.while_building import build_and_push
+
+            return build_and_push(project, targets, options, options.push)
         return [build_image(project, target, options) for target in targets]
 
 
@@ -121,6 +129,7 @@ def verify(project: Project, selection: Selection, options: VerifyOptions) -> li
 
     if options.image and not selection.names:
         return [verify_image(options.image, None, options)]
+    project = _with_engine(project)
     targets = _runnable_targets(project, selection, locked=True)
     return [verify_image(options.image or loaded_tag(project, target), target, options) for target in targets]
 
@@ -167,6 +176,7 @@ def refresh(project: Project, selection: Selection, options: RefreshOptions) -> 
     """Upgrade, build and verify each image, and hold back what broke it."""
     from builder.stages.refresh.together import refresh_images
 
+    project = _with_engine(project)
     with project.cache.in_use():
         targets = _runnable_targets(project, selection, locked=True)
         return refresh_images(project, targets, options)
@@ -216,6 +226,15 @@ def doctor(project: Project) -> list[Diagnosis]:
     return diagnose(project)
 
 
+def _with_engine(project: Project) -> Project:
+    """For a command that runs Ray in an engine: fail now if there is none, and never go without it."""
+    from builder.adapters.engine import connect
+
+    connect()
+    is_off = project.settings.engine == "none"
+    return replace(project, settings=replace(project.settings, engine="auto")) if is_off else project
+
+
 def _target(project: Project, definition: Definition, platform: Platform, *, locked: bool) -> Target:
     """The image with its current lock. A missing lock is made, unless `locked`; a stale one is refused."""
     name = definition.name
@@ -233,7 +252,10 @@ def _locked_targets(project: Project, name: str, platforms: Sequence[Platform] =
     return [_target(project, *each, locked=True) for each in chosen]
 
 
-def _runnable_targets(project: Project, selection: Selection, *, locked: bool) -> list[Target]:
+def _runnable_targets(
+    project: Project, selection: Selection, *, locked: bool, will_load: bool = True
+) -> list[Target]:
     from builder.stages.build.platforms import runnable
 
-    return [_target(project, *chosen, locked=locked) for chosen in runnable(project, selection)]
+    chosen = runnable(project, selection, will_load=will_load)
+    return [_target(project, *each, locked=locked) for each in chosen]

@@ -4,7 +4,6 @@ import fcntl
 import hashlib
 import json
 import os
-import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -13,6 +12,7 @@ from typing import Any
 
 from builder.adapters.cleanup import afterwards
 from builder.adapters.files import file_sha256, write_file
+from builder.adapters.rootfs.container import remove_tree
 from builder.progress import log
 
 _IN_USE = ".in-use"
@@ -113,13 +113,13 @@ class Cache:
     def scratch(self) -> Iterator[Path]:
         """Yield a temporary folder on the cache's disk, after removing those that killed processes left."""
         for left in self.abandoned():
-            shutil.rmtree(left, ignore_errors=True)
+            remove_tree(left)
         with ExitStack() as cleanup:
             cleanup.enter_context(self.in_use())
             with self.exclusive("scratch"):
                 path = Path(tempfile.mkdtemp(dir=self.folder("scratch")))
                 cleanup.enter_context(_locked(path / _IN_USE, fcntl.LOCK_EX))
-            cleanup.enter_context(afterwards(lambda: shutil.rmtree(path, ignore_errors=True)))
+            cleanup.enter_context(afterwards(lambda: remove_tree(path)))
             yield path
 
     def abandoned(self) -> list[Path]:

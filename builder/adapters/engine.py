@@ -14,8 +14,9 @@ import requests
 import urllib3
 from docker.errors import APIError, DockerException, NotFound
 
-from builder.adapters.archive import Entry, Inline, tar_stream
+from builder.adapters.archive import tar_stream
 from builder.adapters.cleanup import afterwards, creating
+from builder.adapters.exit_program import exit_program
 from builder.adapters.process import Finished, redact
 from builder.adapters.runs import Marked, abandoned, new_mark
 from builder.errors import SurroundingsError
@@ -225,7 +226,7 @@ class Engine:
             return True
         image = unique_name("probe")
         with engine_errors("import an image"):
-            self.api.import_image_from_data(_exit_program(platform), repository=image)
+            self.api.import_image_from_data(b"".join(tar_stream([exit_program(platform)])), repository=image)
         try:
             with self.container(image, ["/exit"]) as container:
                 return bool(self.api.wait(container.name)["StatusCode"] == 0)
@@ -233,20 +234,6 @@ class Engine:
             return False
         finally:
             self.remove_image(image)
-
-
-def _exit_program(platform: Platform) -> bytes:
-    """A tar archive with `/exit`, a static ELF program that only calls exit(0)."""
-    machine, code = {
-        Platform.AMD64: (62, bytes.fromhex("b83c000000 31ff 0f05")),  # mov eax, 60; xor edi, edi; syscall
-        Platform.ARM64: (183, bytes.fromhex("000080d2 a80b8052 010000d4")),  # mov x0, 0; mov w8, 93; svc 0
-    }[platform]
-    base, size = 0x400000, 120 + len(code)
-    header = struct.pack(
-        "<16sHHIQQQI6H", b"\x7fELF\2\1\1", 2, machine, 1, base + 120, 64, 0, 0, 64, 56, 1, 0, 0, 0
-    )
-    segment = struct.pack("<IIQQQQQQ", 1, 5, 0, base, base, size, size, 0x1000)
-    return b"".join(tar_stream([Entry("exit", Inline(header + segment + code), 0o755)]))
 
 
 @cache

@@ -45,9 +45,9 @@ class DigestRejectedError(SurroundingsError):
 class Repository:
     """A client for one repository. It is thread-safe."""
 
-    def __init__(self, reference: Reference, *, push: bool = False) -> None:
-        self._reference = reference
-        self._authorization = Authorization(reference, "pull,push" if push else "pull")
+    def __init__(self, reference: Reference, *, push: bool = False, mounts_from: str = "") -> None:
+        self._reference, self._mounts_from = reference, mounts_from
+        self._authorization = Authorization(reference, "pull,push" if push else "pull", mounts_from)
         self._origin = _origin(reference.registry)
         self._base = f"{self._origin}/v2/{reference.repository}"
 
@@ -96,6 +96,13 @@ class Repository:
             self._expect(finished, f"take the blob {digest}")
 
         http.retrying(self._base, attempt)
+
+    def mount_blob(self, digest: str) -> bool:
+        """Have the registry share the blob of the repository `mounts_from`. Not every registry does."""
+        with suppress(SurroundingsError):
+            where = {"mount": digest, "from": self._mounts_from}
+            return self._send("POST", f"{self._base}/blobs/uploads/", params=where).status_code == 201
+        return False
 
     def put_manifest(self, tag_or_digest: str, document: bytes, media_type: str) -> None:
         url = self.manifest(tag_or_digest).url

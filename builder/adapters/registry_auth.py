@@ -67,9 +67,11 @@ def send(method: str, url: str, authorization: str | None, **options: Any) -> re
 class Authorization:
     """The current Authorization header for one repository, shared by all threads."""
 
-    def __init__(self, reference: Reference, actions: str) -> None:
+    def __init__(self, reference: Reference, actions: str, also_reads: str = "") -> None:
         self.header: str | None = None
         self._reference, self._actions = reference, actions
+        self._scopes = [f"repository:{reference.repository}:{actions}"]
+        self._scopes += [f"repository:{also_reads}:pull"] if also_reads else []
         self._login: RegistryLogin | None = None
         self._lock = Lock()
 
@@ -103,12 +105,10 @@ class Authorization:
         if not realm.startswith("https://") and not is_local:
             cause = f"{self._reference.registry} asks for logins at {http.shown_url(realm)!r}, without TLS"
             raise SurroundingsError(cause, "Give the registry's token service an https:// address.")
-        params = {
-            "service": challenge.get("service"),
-            "scope": f"repository:{self._reference.repository}:{self._actions}",
-        }
+        params: dict[str, Any] = {"service": challenge.get("service"), "scope": self._scopes}
         if self._login and self._login.user is None:
             params |= {
+                "scope": " ".join(self._scopes),
                 "grant_type": "refresh_token",
                 "refresh_token": self._login.secret,
                 "client_id": "imagebuild",

@@ -12,6 +12,7 @@ import platformdirs
 
 from builder.adapters.files import read_text
 from builder.errors import InputError, Origin, nearest
+from builder.model.building import EngineChoice
 
 _SOURCE = "IMAGEBUILD_SOURCE_"
 
@@ -30,6 +31,7 @@ class Settings:
     hf_mirror: str | None = field(default=None, repr=False)
     download_mirrors: str | None = field(default=None, repr=False)
     """`PREFIX=REPLACEMENT` pairs, with white space between them."""
+    engine: str = EngineChoice.AUTO
 
     def mirrored(self, address: str) -> str:
         """Where this machine finds an address that a spec names. The longest prefix that fits is replaced."""
@@ -56,6 +58,10 @@ def load_settings() -> Settings:
     sources = {source_variable(name): url for name, url in values.pop("sources", {}).items()}
     sources |= {name: url for name, url in os.environ.items() if name.startswith(_SOURCE) and url}
     values |= {name: value for name in names if (value := os.environ.get(f"IMAGEBUILD_{name.upper()}"))}
+    if (engine := values.get("engine", EngineChoice.AUTO)) not in list(EngineChoice):
+        origin = None if os.environ.get("IMAGEBUILD_ENGINE") else Origin(path)
+        cause = f"{'engine' if origin else 'IMAGEBUILD_ENGINE'} cannot be {engine!r}"
+        raise InputError(cause, nearest(engine, EngineChoice), origin)
     cache_dir = values.pop("cache_dir", None) or platformdirs.user_cache_dir("imagebuild")
     return Settings(Path(cache_dir).expanduser().absolute(), **values, sources=sources)
 

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from builder.cli.output import All, Json, Names, Platforms, Verbose, command, print_json, selection
-from builder.model.building import BuildOptions, BuildReport, Compression
+from builder.model.building import BuildOptions, BuildReport, Compression, EngineChoice
 from builder.model.wording import human_size
 
 Locked = Annotated[bool, typer.Option("--locked", help="Fail if there is no lock, instead of creating one.")]
@@ -22,7 +22,15 @@ def build(
     no_cache: Annotated[bool, typer.Option("--no-cache", help="Build every step again.")] = False,
     no_load: Annotated[bool, typer.Option("--no-load", help="Do not load the image into Docker.")] = False,
     cache_from: Annotated[
-        str | None, typer.Option(metavar="REF", help="Reuse unchanged layers from a pushed image.")
+        list[str] | None,
+        typer.Option(metavar="REF", help="Reuse unchanged layers from a pushed image. May be repeated."),
+    ] = None,
+    push: Annotated[
+        str | None, typer.Option(metavar="REPO[:TAG]", help="Push the image, starting while it is built.")
+    ] = None,
+    engine: Annotated[
+        EngineChoice | None,
+        typer.Option(help="none needs no container engine. The default is IMAGEBUILD_ENGINE, or auto."),
     ] = None,
     oci: Annotated[Path | None, typer.Option(metavar="DIR", help="Also write an OCI layout.")] = None,
     compression: Annotated[
@@ -37,7 +45,7 @@ def build(
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Build an image from its lock, and load it as imagebuild/NAME:latest.
+    """Build an image from its lock, and load it as imagebuild/NAME:latest if an engine answers.
 
     Only the steps whose inputs changed are built; -v says why each was rebuilt.
 
@@ -55,6 +63,8 @@ def build(
         compression=compression,
         check_reproducible=check_reproducible,
         hermetic=hermetic,
+        engine=engine,
+        push=push,
     )
     with command(context, as_json, verbose) as project:
         from builder import pipeline
@@ -76,6 +86,8 @@ def _describe(report: BuildReport) -> str:
         f"built {report.tag or report.name} ({report.platform}): {layers}",
         f"  digest {report.digest}",
     ]
+    if report.reference:
+        lines.append(f"  pushed {report.reference}")
     if not report.hermetic:
         lines.append(
             "  not hermetic: a [[run]] command has network = true, and what it fetched is not locked"

@@ -1,5 +1,6 @@
 """The options and reports of `fetch`, `build` and `push`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -12,18 +13,36 @@ class Compression(StrEnum):
     ZSTD = "zstd"
 
 
+class EngineChoice(StrEnum):
+    AUTO = "auto"
+    DOCKER = "docker"
+    NONE = "none"
+
+
 @dataclass(frozen=True)
 class BuildOptions:
     locked: bool = False
     offline: bool = False
     use_cache: bool = True
     load: bool = True
-    cache_from: str | None = None
+    cache_from: str | Sequence[str] | None = None
     oci: Path | None = None
     compression: Compression = Compression.GZIP
     check_reproducible: bool = False
     hermetic: bool = False
     """Refuse an image that has a command with the network."""
+    engine: EngineChoice | None = None
+    """None leaves it to the user's settings."""
+    push: str | None = None
+    """A repository that gets each layer as soon as it is built, and then the image."""
+
+    @property
+    def cache_sources(self) -> Sequence[str]:
+        return (
+            [self.cache_from]
+            if self.cache_from and isinstance(self.cache_from, str)
+            else self.cache_from or ()
+        )
 
 
 @dataclass(frozen=True)
@@ -67,6 +86,8 @@ class BuildReport:
     """None unless reproducibility was checked."""
     hermetic: bool = True
     """False if a command had the network, so that the lock does not cover all of the image."""
+    reference: str | None = None
+    """What `push` prints, if the build pushed the image."""
 
 
 @dataclass(frozen=True)

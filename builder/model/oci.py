@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from builder.model.platform import Platform
@@ -66,11 +66,12 @@ def layers_of(manifest: dict[str, Any], config: dict[str, Any]) -> list[Layer]:
 
 @dataclass(frozen=True)
 class Image:
-    """An image for one platform. Its layers' blobs are in the cache."""
+    """An image for one platform. The cache has its layers' blobs, or knows where they are."""
 
     platform: Platform
     config: bytes
     layers: tuple[Layer, ...]
+    annotations: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def id(self) -> str:
@@ -85,6 +86,7 @@ class Image:
                 "config": {"mediaType": CONFIG_TYPE, "digest": self.id, "size": len(self.config)},
                 "layers": [layer.descriptor() for layer in self.layers],
             }
+            | ({"annotations": self.annotations} if self.annotations else {})
         )
 
     @property

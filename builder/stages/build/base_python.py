@@ -5,7 +5,6 @@ import json
 from contextlib import closing
 from typing import Any
 
-from builder.adapters.engine import connect
 from builder.adapters.sources.fetcher import Fetcher
 from builder.errors import InputError, SurroundingsError
 from builder.model.definition import Definition
@@ -15,8 +14,8 @@ from builder.model.platform import Platform
 from builder.progress import track
 from builder.project import Project
 from builder.stages.build.base_layers import base_layers, base_variables
-from builder.stages.build.platforms import require_runnable
-from builder.stages.build.runner import Runner
+from builder.stages.build.routes import choose_route
+from builder.stages.build.runner import Runners
 from builder.stages.plan.configuration import python_variables
 from builder.stages.plan.entries import input_entries
 from builder.stages.plan.scripts.base_python import MARK
@@ -27,11 +26,11 @@ _SCRIPT = "base_python.py"
 
 
 def read_base(project: Project, definition: Definition, platform: Platform, base: LockedBase) -> Any:
-    """The description that the script prints. The engine is needed once for each base image."""
+    """The description that the script prints. It runs once for each base image."""
     key = hashlib.sha256(repr([base.manifest.sha256, scripts(_SCRIPT)]).encode()).hexdigest()
     if not (found := project.cache.read_record("base-pythons", key)):
         try:
-            require_runnable(platform)
+            choose_route(project, platform)
         except SurroundingsError as error:
             cause = f'python = "base" means that lock must run the base image\'s Python, but {error.cause}'
             raise SurroundingsError(cause, error.remedy, definition.origin("python")) from None
@@ -44,10 +43,10 @@ def read_base(project: Project, definition: Definition, platform: Platform, base
 
 def _ask(project: Project, definition: Definition, platform: Platform, step: BaseImage) -> Any:
     cache, asking = project.cache, f"python -B {WORK}/{_SCRIPT} || python3 -B {WORK}/{_SCRIPT}"
-    with cache.scratch() as scratch, closing(Runner(connect(), cache.blobs, platform, scratch)) as runner:
-        # The image is kept, so that `build` need not send its layers again.
-        image = runner.keep(step.key, base_layers(step, cache))
-        with runner.open(image) as container, track("Read the base image's Python"):
+    with cache.scratch() as scratch, closing(Runners(project, platform, scratch, will_load=True)) as runners:
+        # An engine keeps the image, so that `build` need not send its layers again.
+        opening = runners.for_whole_image().open(base_layers(step, cache), keep=True)
+        with opening as container, track("Read the base image's Python"):
             container.put(input_entries(scripts(_SCRIPT), cache.files))
             done = container.run(
                 ["env", *python_variables(base_variables(step.image, cache)), "/bin/sh", "-c", asking]

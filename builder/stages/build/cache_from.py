@@ -1,24 +1,49 @@
-"""`build --cache-from`: reuse the layers of a pushed image."""
-
-from collections.abc import Sequence
-from functools import partial
+"""`build --cache-from`: take over the layers of pushed images, by reference."""
 
 from builder.adapters.cache import Cache
-from builder.adapters.download import Download, download_all
-from builder.adapters.registry import Repository
 from builder.errors import SurroundingsError
 from builder.model import oci
+from builder.model.building import BuildOptions
+from builder.model.plan import Plan, Step
 from builder.model.platform import Platform
 from builder.model.reference import Reference
 from builder.progress import log
+from builder.stages.build import notes, records
+from builder.stages.build.references import confirm
 
 
-def pushed_layers(reference: str, platform: Platform) -> list[oci.Layer]:
-    """The reusable layers of a pushed image. An unreadable image gives none, and the build goes on."""
+def take_pushed_layers(cache: Cache, plan: Plan, options: BuildOptions) -> None:
+    """Record where the plan's layers can be had. None is downloaded, but each is asked for."""
+    if not options.use_cache or options.offline:
+        return
+
+    def lacking(steps: list[Step]) -> list[Step]:
+        confirm(
+            cache, [layer for step in steps for layer in records.cached_layers(cache, step, options) or ()]
+        )
+        return [step for step in steps if not records.cached_layers(cache, step, options)]
+
+    wanted = lacking(plan.steps)
+    for reference in options.cache_sources:
+        pushed = pushed_layers(cache, reference, plan.platform) if wanted else []
+        for layers in ([layer for layer in pushed if layer.key == step.key] for step in wanted):
+            if {layer.compression for layer in layers} == {options.compression}:
+                for layer in layers:
+                    records.remember_repository(cache, layer.digest, Reference.parse(reference).name)
+                records.remember_layers(cache, layers, options.compression)
+        wanted = lacking(wanted)
+
+
+def pushed_layers(cache: Cache, reference: str, platform: Platform) -> list[oci.Layer]:
+    """A pushed image's reusable layers; its notes go into the cache. An unreadable image gives none."""
+    from builder.adapters.registry import Repository
+
     parsed = Reference.parse(reference)
     try:
         image = Repository(parsed).read_image(parsed, platform)
         layers = oci.layers_of(image.manifest, image.config) if image else None
+        if image and layers:
+            notes.take_over(cache, image.manifest.get("annotations", {}))
     except SurroundingsError as error:
         log.warning("no layers are taken from %s: %s", reference, error.cause)
         return []
@@ -30,19 +55,3 @@ def pushed_layers(reference: str, platform: Platform) -> list[oci.Layer]:
     elif not layers:
         log.info("%s was not made by imagebuild, so no layers are taken from it", reference)
     return layers or []
-
-
-def pull_blobs(cache: Cache, reference: str, layers: Sequence[oci.Layer]) -> None:
-    """Download the layers that the cache lacks. Any that the registry has lost are built instead."""
-    missing = {layer.digest: layer for layer in layers if not cache.blobs.has(layer.digest)}
-    if not missing:
-        return
-    remote = Repository(Reference.parse(reference))
-    downloads = [
-        Download(f"the layer {layer.name}", reference, digest, layer.size, partial(remote.blob, digest))
-        for digest, layer in missing.items()
-    ]
-    remedy = "Check the registry's storage, or build without --cache-from."
-    _, gone = download_all(cache, cache.blobs, f"Pull layers of {reference}", downloads, remedy)
-    for layer in gone:
-        log.warning("%s has lost %s", reference, layer.name)

@@ -4,13 +4,17 @@ import os
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from builder.adapters.archive import Entry, Inline, folder, parents, read_tar, tar_stream
-from builder.adapters.engine import Container
 from builder.adapters.process import Finished
 from builder.errors import SurroundingsError
 from builder.model.layout import SYSTEM_PATH
 from builder.model.plan import WORK
+
+if TYPE_CHECKING:
+    from builder.adapters.engine import Container
+    from builder.adapters.rootfs.container import LocalContainer
 
 # What Docker or Podman puts into every container.
 _ENGINE_FILES = ["etc/hostname", "etc/hosts", "etc/resolv.conf", "etc/mtab", ".dockerenv"]
@@ -22,7 +26,7 @@ Listing = dict[str, str]
 
 
 class BuildContainer:
-    def __init__(self, container: Container, scratch: Path) -> None:
+    def __init__(self, container: "Container | LocalContainer", scratch: Path) -> None:
         self._container, self._scratch = container, scratch
 
     def put(self, entries: Iterable[Entry]) -> None:
@@ -71,5 +75,5 @@ class BuildContainer:
         output = self._container.stream(command, env={"PATH": SYSTEM_PATH, "LC_ALL": "C"})
         yield from output
         if (done := output.finish()).code:
-            cause = f"cannot read a step's files from the engine:\n{done.tail()}"
-            raise SurroundingsError(cause, "Check that the engine has free disk space.")
+            cause = f"cannot read a step's files:\n{done.tail()}"
+            raise SurroundingsError(cause, "Check that there is free disk space.")

@@ -5,20 +5,25 @@ import shutil
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from builder.adapters.cache import Cache
-from builder.adapters.engine import Engine
 from builder.errors import SurroundingsError
 from builder.model.lock import DownloadedFile, LockedFile, PipPackage
+from builder.model.plan import Step
 from builder.model.wording import human_size
 from builder.progress import log
+
+if TYPE_CHECKING:
+    from builder.adapters.engine import Engine
 
 # Disk use as a multiple of download size: a wheel's layer and bytecode, another package's temporary tar
 # and layer, and any package in the engine, which keeps the archive while it unpacks it.
 _WHEEL_IN_CACHE, _OTHER_IN_CACHE, _IN_ENGINE = 1.3, 7, 3.5
 
 
-def require_space(cache: Cache, engine: Engine | None, files: Sequence[LockedFile]) -> None:
+def require_space(cache: Cache, engine: "Engine | None", steps: Sequence[Step]) -> None:
+    files = list({file.sha256: file for step in steps for file in step.locked_files()}.values())
     downloads = sum(file.size for file in files if not cache.files.has(file.sha256))
     needs = {cache.folder("scratch"): downloads + sum(map(_in_cache, files))}
     storage = Path(engine.storage_folder()) if engine and files else None

@@ -67,6 +67,4 @@ def _output(done: Finished) -> str:
 def _full_disk(step: Step, done: Finished) -> SurroundingsError | None:
     if "No space left on device" not in done.stdout:
         return None
-    return SurroundingsError(
-        f"the engine's disk is full: {step.name} {_output(done)}", "Free some disk space."
-    )
+    return SurroundingsError(f"the disk is full: {step.name} {_output(done)}", "Free some disk space.")

@@ -3,13 +3,14 @@
 import json
 from contextlib import suppress
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from builder.adapters.cache import Cache
-from builder.adapters.engine import Engine, connect
 from builder.adapters.files import file_sha256
 from builder.adapters.sources.fetcher import Fetcher
 from builder.errors import RefusedError, SurroundingsError, shown
-from builder.model.building import BuildOptions, BuildReport, LayerReport
+from builder.model import layering
+from builder.model.building import BuildOptions, BuildReport, EngineChoice, LayerReport
 from builder.model.oci import Image, Layer
 from builder.model.plan import Plan, Sdist, Wheels
 from builder.model.target import Target
@@ -17,23 +18,43 @@ from builder.progress import log
 from builder.project import Project
 from builder.stages.build import records
 from builder.stages.build.base_layers import inheriting
+from builder.stages.build.cache_from import take_pushed_layers
 from builder.stages.build.clashes import warn_of_clashes
 from builder.stages.build.compare import differences
-from builder.stages.build.layers import layers_of, take_pushed_layers
+from builder.stages.build.compiler import compiler_key
+from builder.stages.build.layers import OnLayer, layers_of
 from builder.stages.build.load import assemble, load_image
 from builder.stages.build.local_wheels import current_plan, unbuilt_below, with_local_wheels
+from builder.stages.build.notes import notes_of, remembered_notes
+from builder.stages.build.routes import engine_of, engine_or_reason
 from builder.stages.build.steps import bytecode_key
 from builder.stages.build.variables import with_known_variables, with_variables
 from builder.stages.fetch.context import has_context, is_current, remove_context
 from builder.stages.plan.configuration import check_variables
 from builder.stages.plan.steps import plan_image
 
+if TYPE_CHECKING:
+    from builder.adapters.engine import Engine
+
 # Tells whether an image in the engine is the one that the spec, lock and app files now describe.
 _PLAN_LABEL = "dev.imagebuild.plan"
 
 
-def build_image(project: Project, target: Target, options: BuildOptions) -> BuildReport:
-    engine = connect()
+def build_image(
+    project: Project, target: Target, options: BuildOptions, on_layer: OnLayer | None = None
+) -> BuildReport:
+    try:
+        return _build_image(project, target, options, on_layer)
+    except records.LostLayerError as error:
+        log.warning("%s, so it is built again", error.cause)
+        return _build_image(project, target, options, on_layer)
+
+
+def _build_image(
+    project: Project, target: Target, options: BuildOptions, on_layer: OnLayer | None
+) -> BuildReport:
+    engine = _engine_to_load(project, target) if options.load else None
+    options = replace(options, load=bool(engine))
     check_variables(target)
     if options.check_reproducible:
         options = replace(options, use_cache=False)
@@ -41,16 +62,16 @@ def build_image(project: Project, target: Target, options: BuildOptions) -> Buil
         target, fresh = with_variables(project, target, options)
         plan = plan_image(target)
         _render(project.cache, target, plan)
-        image, reused = _build(project, target, plan, options)
+        image, reused = _build(project, target, plan, options, on_layer)
         reused -= fresh
         found = None
         if options.check_reproducible:
             log.info("Building %s a second time", target)
             first, (image, _) = image, _build(project, target, plan, options)
             found = differences(project.cache.blobs, plan, first, image)
-        tag = target.tag(engine.platform) if options.load else None
-        if tag and not _load(project, engine, image, tag):
-            return build_image(project, target, options)
+        tag = target.tag(engine.platform) if engine else None
+        if engine and tag and not _load(project, engine, image, tag):
+            return build_image(project, target, options, on_layer)
         if options.oci:
             from builder.stages.build.oci_layout import write_oci_layout
 
@@ -70,20 +91,30 @@ def build_image(project: Project, target: Target, options: BuildOptions) -> Buil
     )
 
 
+def _engine_to_load(project: Project, target: Target) -> "Engine | None":
+    if not (engine := engine_of(project)) and project.settings.engine == EngineChoice.AUTO:
+        log.warning("%s will not be loaded into an engine: %s", target, engine_or_reason())
+    return engine
+
+
 def built_image(project: Project, target: Target) -> Image:
     """The image of the last build. Raises if there is none, or if its inputs have changed since."""
     last = records.last_build(project.cache, target.build_dir)
     remedy = f"Run imagebuild build {target.name}"
-    if last is None or not all(project.cache.blobs.has(layer.digest) for layer in last.layers):
+    if last is None or not all(records.holds(project.cache, layer) for layer in last.layers):
         raise RefusedError(f"{target} is not built", remedy)
     target = with_known_variables(project, target)
     if last.plan_key != (plan := current_plan(project, target)).key:
         raise RefusedError(f"the spec, lock or app files of {target} changed after it was built", remedy)
-    return _assemble(project, target, plan, last.layers)
+    if (notes := remembered_notes(project.cache, plan.key)) is None:
+        raise RefusedError(f"{target} is not built", remedy)
+    return _assemble(project, target, plan, last.layers, notes)
 
 
 def loaded_tag(project: Project, target: Target) -> str:
     """The tag of the current build, which is loaded first if the engine lacks it."""
+    from builder.adapters.engine import connect
+
     engine = connect()
     tag = target.tag(engine.platform)
     try:
@@ -120,35 +151,44 @@ def _render(cache: Cache, target: Target, plan: Plan) -> None:
         log.info("removed the stale files in %s; imagebuild fetch renews them", shown(target.build_dir))
 
 
-def _build(project: Project, target: Target, plan: Plan, options: BuildOptions) -> tuple[Image, set[str]]:
+def _build(
+    project: Project, target: Target, plan: Plan, options: BuildOptions, on_layer: OnLayer | None = None
+) -> tuple[Image, set[str]]:
     """Return the image, and the names of the steps that came from the cache."""
     if plan.local_wheels:  # They are built on the lowest layers.
-        take_pushed_layers(project, plan, options)
+        take_pushed_layers(project.cache, plan, options)
     fresh = unbuilt_below(project, plan, options)
     plan = with_local_wheels(project, target, plan, options)
-    layers, reused = layers_of(project, target, plan, options)
+    layers, reused = layers_of(project, target, plan, options, on_layer)
+    notes = notes_of(project.cache, target, plan, layers)
     records.remember_build(project.cache, target.build_dir, plan, layers, _blob_keys(plan))
     warn_of_clashes(project.cache, target, plan)
-    return _assemble(project, target, plan, layers, options.offline), reused - fresh
+    return _assemble(project, target, plan, layers, notes, options.offline), reused - fresh
 
 
 def _blob_keys(plan: Plan) -> list[str]:
     steps = [step for step in plan.steps if isinstance(step, Wheels)]
     keys = [bytecode_key(step, wheel) for step in steps for wheel in step.wheels]
+    keys.append(compiler_key(plan.layers[layering.PYTHON.name]))
     return keys + [sdist.key for step in steps for sdist in step.below if isinstance(sdist, Sdist)]
 
 
 def _assemble(
-    project: Project, target: Target, plan: Plan, layers: list[Layer], offline: bool = False
+    project: Project,
+    target: Target,
+    plan: Plan,
+    layers: list[Layer],
+    notes: dict[str, str],
+    offline: bool = False,
 ) -> Image:
     config = {**plan.config, "Labels": {**plan.config["Labels"], _PLAN_LABEL: plan.key}}
     if base := target.lock.base:
         Fetcher(project.settings, target.definition).fetch([base.config], offline=offline)
         config = inheriting(base, project.cache, config)
-    return assemble(plan.platform, layers, config)
+    return replace(assemble(plan.platform, layers, config), annotations=notes)
 
 
-def _load(project: Project, engine: Engine, image: Image, tag: str) -> bool:
+def _load(project: Project, engine: "Engine", image: Image, tag: str) -> bool:
     """Load the image unless the engine has it. Return False after removing a damaged cached blob."""
     loaded, document = engine.inspect(tag), json.loads(image.config)
     # IDs cannot be compared: in the containerd image store, the ID is not the config's digest.
@@ -159,9 +199,10 @@ def _load(project: Project, engine: Engine, image: Image, tag: str) -> bool:
     ):
         return True
     try:
-        load_image(engine, project.cache.blobs, image, tag, f"Load {tag}")
+        load_image(engine, project.cache, image, tag, f"Load {tag}")
     except SurroundingsError:
-        if all([project.cache.blobs.verify(layer.digest) for layer in image.layers]):  # noqa: C419
+        blobs = project.cache.blobs
+        if all([blobs.verify(each.digest) for each in image.layers if blobs.path(each.digest).exists()]):  # noqa: C419
             raise
         return False
     return True

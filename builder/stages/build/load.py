@@ -3,19 +3,22 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from builder.adapters.archive import CHUNK, Content, Entry, Inline, Slice, tar_stream
-from builder.adapters.cache import Store
-from builder.adapters.engine import Engine
+from builder.adapters.cache import Cache, Store
 from builder.errors import SurroundingsError
 from builder.model.building import Compression
 from builder.model.oci import LAYOUT_MARKER, Image, Layer, canonical_json, index_of
 from builder.model.platform import Platform
 from builder.model.reference import Reference
 from builder.progress import log, track
+from builder.stages.build.references import pull
 from builder.stages.build.seal import opened
 from builder.stages.plan.configuration import CREATED
+
+if TYPE_CHECKING:
+    from builder.adapters.engine import Engine
 
 STEP_IMAGE = "imagebuild-stage"
 """The name of the images that steps run in."""
@@ -34,18 +37,20 @@ def assemble(platform: Platform, layers: Sequence[Layer], config: Mapping[str, A
     return Image(platform, canonical_json(document), tuple(layers))
 
 
-def load_image(engine: Engine, blobs: Store, image: Image, tag: str, title: str) -> None:
+def load_image(engine: "Engine", cache: Cache, image: Image, tag: str, title: str) -> None:
     archive = _oci_archive if engine.takes_oci_archives else _docker_archive
     if present := _layers_present(engine, image):
+        pull(cache, image.layers[present:])
         try:
-            return _send(engine, archive(blobs, image, tag, image.layers[present:]), tag, title)
+            return _send(engine, archive(cache.blobs, image, tag, image.layers[present:]), tag, title)
         except SurroundingsError as error:
             # Podman rejects an archive that leaves layers out.
             log.debug("sending every layer, because %s", error.cause)
-    _send(engine, archive(blobs, image, tag, image.layers), tag, title)
+    pull(cache, image.layers)
+    _send(engine, archive(cache.blobs, image, tag, image.layers), tag, title)
 
 
-def _layers_present(engine: Engine, image: Image) -> int:
+def _layers_present(engine: "Engine", image: Image) -> int:
     """Count the leading layers that the engine has. It reuses a layer only if all below it match too."""
     longest = 0
     for other in engine.images("imagebuild/*") + engine.images(STEP_IMAGE):
@@ -80,7 +85,7 @@ def _oci_archive(blobs: Store, image: Image, tag: str, sent: Sequence[Layer]) ->
     ]
 
 
-def _send(engine: Engine, entries: list[Entry], tag: str, title: str) -> None:
+def _send(engine: "Engine", entries: list[Entry], tag: str, title: str) -> None:
     size = sum(entry.content.size for entry in entries)
     with ExitStack() as current:
         progress = current.enter_context(track(title, size))

@@ -14,20 +14,16 @@ from zipfile import ZipFile
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from builder.adapters.engine import connect
 from builder.adapters.process import redact
-from builder.adapters.sources.fetcher import Fetcher
 from builder.errors import RefusedError
 from builder.model.building import BuildOptions
-from builder.model.oci import Layer
-from builder.model.plan import LocalWheel, Plan, Step
+from builder.model.plan import LocalWheel, Plan
 from builder.model.target import Target
 from builder.progress import log
 from builder.project import Project
 from builder.stages.build import records
-from builder.stages.build.disk import require_space
-from builder.stages.build.platforms import require_runnable
-from builder.stages.build.steps import build_local_wheels
+from builder.stages.build.layers import look_up
+from builder.stages.build.scheduling import Work, build_local_wheels
 from builder.stages.build.variables import with_base_variables
 from builder.stages.plan.local_packages import warn_of_new_tag
 from builder.stages.plan.scripts.local_needs import read_metadata, requirements, unmet
@@ -57,9 +53,7 @@ def current_plan(project: Project, target: Target) -> Plan:
 def unbuilt_below(project: Project, plan: Plan, options: BuildOptions) -> set[str]:
     """The names of the steps that the local wheels run on, and that are not yet in the cache."""
     steps = {below for step in plan.local_wheels for below in step.ground}
-    return {
-        step.name for step in steps if not records.cached_layers(project.cache, step, options.compression)
-    }
+    return {step.name for step in steps if not records.cached_layers(project.cache, step, options)}
 
 
 def computed_requirements(project: Project, target: Target) -> dict[tuple[str, str], list[Requirement]]:
@@ -84,23 +78,12 @@ def _wheels(
     found = {s: path for s in steps if options.use_cache and (path := records.cached_blob(cache, s.key))}
     if not (waiting := [step for step in steps if step not in found]):
         return found
-    require_runnable(plan.platform)
-    engine = connect()
-    ready: dict[Step, list[Layer]] = {}
-    missing: list[Step] = list(waiting)
-    for step in missing:
-        for below in (each for each in step.below if each not in ready and each not in missing):
-            # These come from the cache even if it is off, since the image's own build makes them again.
-            if layers := records.cached_layers(cache, below, options.compression):
-                ready[below] = layers
-            else:
-                missing.append(below)
-    files = list({file.sha256: file for step in missing for file in step.locked_files()}.values())
-    require_space(cache, engine, files)
-    for file in files:
-        cache.files.verify(file.sha256)
-    Fetcher.of(project.settings, target.definition, target.lock).fetch(files, offline=options.offline)
-    return found | build_local_wheels(plan, waiting, ready, engine, cache, replace(options, use_cache=False))
+    # These come from the cache even if it is off, since the image's own build makes them again.
+    below = [each for step in waiting for each in step.below]
+    ready, missing = look_up(cache, below, replace(options, use_cache=True))
+    steps_to_run = list(dict.fromkeys([*waiting, *missing]))
+    work = Work(project, target, plan, ready, steps_to_run, replace(options, use_cache=False))
+    return found | build_local_wheels(work, waiting)
 
 
 @contextmanager

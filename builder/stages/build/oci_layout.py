@@ -14,6 +14,7 @@ from builder.errors import InputError, Origin, shown
 from builder.model import oci
 from builder.progress import track
 from builder.stages.build.records import damaged
+from builder.stages.build.references import pull
 
 _NAME_IN_LAYOUT = "org.opencontainers.image.ref.name"
 
@@ -34,6 +35,7 @@ def write_oci_layout(cache: Cache, name: str, images: Sequence[oci.Image], folde
         write_file(folder / "oci-layout", oci.LAYOUT_MARKER)
         blobs.mkdir(parents=True, exist_ok=True)
         missing = {sha256: layer for sha256, layer in layers.items() if _sha256_of(blobs / sha256) != sha256}
+        pull(cache, missing.values())
         try:
             with track(f"Write {shown(folder)}", sum(layer.size for layer in missing.values())) as progress:
                 for sha256, layer in missing.items():

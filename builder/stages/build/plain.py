@@ -54,7 +54,7 @@ def _render(project: Project, target: Target) -> Plan:
         except SurroundingsError as error:
             log.warning(
                 "the Dockerfile of %s lacks the variables of conda's activation scripts, which run only in a "
-                "container: %s. Run imagebuild fetch with an engine, or set them in [runtime] env.",
+                "container: %s. Run imagebuild doctor, or set them in [runtime] env.",
                 target,
                 error.cause,
             )

@@ -1,46 +1,46 @@
-"""Which of the chosen platforms the engine can run."""
+"""Which of the chosen platforms this machine can run."""
 
+import sys
 import time
 
-from builder.adapters.engine import Engine, connect
 from builder.errors import SurroundingsError
+from builder.model.building import EngineChoice
 from builder.model.definition import Definition
 from builder.model.platform import Platform
 from builder.progress import log
 from builder.project import Project, Selection
+from builder.stages.build.routes import choose_route, engine_of
 
 
-def runnable(project: Project, selection: Selection) -> list[tuple[Definition, Platform]]:
+def runnable(project: Project, selection: Selection, *, will_load: bool) -> list[tuple[Definition, Platform]]:
     chosen = project.select(selection)
-    engine = connect()
-    # The emulation test takes a second. Reuse a recent failure, unless that would leave nothing to build.
+    needs_engine = will_load or sys.platform != "linux" or project.settings.engine == EngineChoice.DOCKER
+    engine = engine_of(project) if needs_engine else None
+    native = engine.platform if engine else Platform.of_machine()
     asked = {platform for _, platform in chosen}
-    may_reuse = not selection.platforms and engine.platform in asked
-    foreign = {
-        platform for platform in asked if not _can_run(project, engine, platform, reuse_failure=may_reuse)
-    }
-    chosen_here = [(definition, platform) for definition, platform in chosen if platform not in foreign]
-    if foreign and (selection.platforms or not chosen_here):
-        raise SurroundingsError(
-            f"the engine runs {engine.platform} and cannot emulate {min(foreign)}",
-            "Use an engine of that architecture, or install QEMU emulation (Debian's qemu-user-static).",
-        )
+    # The emulation test takes a second. Reuse a recent failure, unless that would leave nothing to build.
+    may_leave_out = not selection.platforms and native in asked
+    foreign = set()
+    for platform in sorted(asked - {native}):
+        key = f"{engine.version if engine else project.settings.engine}-{native.arch}-{platform.arch}"
+        if may_leave_out and time.time() < (project.cache.read_record("not-emulated", key) or 0):
+            foreign.add(platform)
+        elif error := _refusal(project, platform, key):
+            if selection.platforms or len(asked) == 1:
+                raise error
+            foreign.add(platform)
     for definition, platform in chosen:
         if platform in foreign:
-            log.warning("left out %s (%s): the engine cannot run that platform", definition.name, platform)
-    return chosen_here
+            runner = "the engine" if engine else "this machine"
+            log.warning("left out %s (%s): %s cannot run that platform", definition.name, platform, runner)
+    return [(definition, platform) for definition, platform in chosen if platform not in foreign]
 
 
-def require_runnable(platform: Platform) -> None:
-    if not connect().can_run(platform):
-        remedy = "Use an engine of that architecture, or install QEMU emulation."
-        raise SurroundingsError(f"the engine cannot run {platform}", remedy)
-
-
-def _can_run(project: Project, engine: Engine, platform: Platform, *, reuse_failure: bool) -> bool:
-    key = f"{engine.version}-{engine.platform.arch}-{platform.arch}"
-    if reuse_failure and time.time() < (project.cache.read_record("not-emulated", key) or 0):
-        return False
-    answer = engine.can_run(platform)
-    project.cache.write_record("not-emulated", key, 0 if answer else time.time() + 600)
-    return answer
+def _refusal(project: Project, platform: Platform, key: str) -> SurroundingsError | None:
+    try:
+        choose_route(project, platform)
+    except SurroundingsError as error:
+        project.cache.write_record("not-emulated", key, time.time() + 600)
+        return error
+    project.cache.write_record("not-emulated", key, 0)
+    return None

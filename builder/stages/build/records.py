@@ -9,6 +9,7 @@ from typing import Any
 
 from builder.adapters.cache import Cache
 from builder.errors import SurroundingsError
+from builder.model.building import BuildOptions
 from builder.model.oci import Layer
 from builder.model.plan import Plan, Step
 from builder.model.platform import Platform
@@ -16,9 +17,29 @@ from builder.model.wording import listed
 from builder.project import Project
 
 
-def cached_layers(cache: Cache, step: Step, compression: str) -> list[Layer] | None:
-    layers = [_layer(row) for row in cache.read_record("stages", f"{step.key}-{compression}") or []]
-    return layers if layers and all(cache.blobs.has(layer.digest) for layer in layers) else None
+class LostLayerError(SurroundingsError):
+    """A layer turned out to be damaged or gone, and has been forgotten. Another try builds it."""
+
+
+def cached_layers(cache: Cache, step: Step, options: BuildOptions) -> list[Layer] | None:
+    layers = [_layer(row) for row in cache.read_record("stages", f"{step.key}-{options.compression}") or []]
+    return (
+        layers if layers and all(holds(cache, layer, offline=options.offline) for layer in layers) else None
+    )
+
+
+def holds(cache: Cache, layer: Layer, *, offline: bool = False) -> bool:
+    """Whether the cache has the layer's blob, or knows a repository that has it."""
+    return cache.blobs.has(layer.digest) or (not offline and bool(repository_of(cache, layer.digest)))
+
+
+def repository_of(cache: Cache, digest: str) -> str | None:
+    found: str | None = cache.read_record("repositories", digest.removeprefix("sha256:"))
+    return found
+
+
+def remember_repository(cache: Cache, digest: str, name: str | None) -> None:
+    cache.write_record("repositories", digest.removeprefix("sha256:"), name)
 
 
 def remember_layers(cache: Cache, layers: Sequence[Layer], compression: str) -> None:

@@ -1,86 +1,78 @@
-"""Runs one build's steps in the engine, and owns the containers and images that they need."""
+"""What a step runs in. No step knows whether that is an engine's container or a folder on this machine."""
 
-import secrets
-from collections.abc import Iterator
+from collections.abc import Sequence
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing
 from pathlib import Path
-from threading import Lock, Thread
+from threading import Lock
+from typing import TYPE_CHECKING, Protocol
 
-from builder.adapters.cache import Store
-from builder.adapters.engine import Engine
+from builder.adapters.rootfs.container import Route
 from builder.model.oci import Layer
-from builder.model.plan import WORK
 from builder.model.platform import Platform
 from builder.once import Once
+from builder.project import Project
 from builder.stages.build.container import BuildContainer
-from builder.stages.build.load import STEP_IMAGE, assemble, load_image
+from builder.stages.build.engine_runner import EngineRunner
+from builder.stages.build.local_runner import LocalRunner
+from builder.stages.build.routes import choose_route, engine_of
+
+if TYPE_CHECKING:
+    from builder.adapters.engine import Engine
 
 
-class Runner:
-    def __init__(self, engine: Engine, blobs: Store, platform: Platform, scratch: Path) -> None:
-        self._engine, self._blobs, self._platform, self._scratch = engine, blobs, platform, scratch
-        self._once, self._lock = Once(), Lock()
-        self._cleanup: ExitStack | None = ExitStack()
+class Runner(Protocol):
+    def open(
+        self, layers: Sequence[Layer], *volumes: str, network: bool = False, keep: bool = False
+    ) -> AbstractContextManager[BuildContainer]:
+        """Start a container of the layers. The `volumes` and `keep` only make an engine quicker."""
 
     def close(self) -> None:
-        """Remove the build's containers and temporary images, which also ends the threads waiting on them."""
+        """End every container, and with them the threads that wait on one."""
+
+
+class Runners:
+    """One build's runners. Each is chosen when a step first needs it, so many builds need none."""
+
+    def __init__(self, project: Project, platform: Platform, scratch: Path, *, will_load: bool) -> None:
+        self._project, self._platform, self._scratch, self._will_load = project, platform, scratch, will_load
+        self._once, self._lock = Once(), Lock()
+        self._started: dict[object, Runner] | None = {}
+
+    def quickest(self) -> Runner:
+        return self._runner(self._once("route", lambda: choose_route(self._project, self._platform)))
+
+    def for_whole_image(self) -> Runner:
+        """An engine that gets the image unpacks its layers anyway, and still has them at the next build."""
+        engine = self._loading_engine()
+        if engine and self._once("emulation", lambda: engine.can_run(self._platform)):
+            return self._runner(engine)
+        return self.quickest()
+
+    def send_ahead(self, layers: Sequence[Layer]) -> None:
+        """An engine unpacks on one core, so it can start on the lowest layers while the rest are built."""
+        if (engine := self._loading_engine()) and isinstance(runner := self._runner(engine), EngineRunner):
+            runner.keep(layers)
+
+    def close(self) -> None:
         with self._lock:
-            cleanup, self._cleanup = self._cleanup, None
-        if cleanup:
-            cleanup.close()
+            started, self._started = self._started or {}, None
+        with ExitStack() as runners:
+            for runner in started.values():
+                runners.enter_context(closing(runner))
 
-    @contextmanager
-    def open(self, image: str, *volumes: str, network: bool = False) -> Iterator[BuildContainer]:
-        """Start a container. Volumes are faster than its own files, especially with a rootless engine."""
-        command = ["/usr/bin/sleep", "infinity"]
-        # The host's own network reaches whatever this machine's proxy settings name, even on loopback.
-        mode = "host" if network else "none"
-        starting = self._engine.container(
-            image, command, network=mode, hostname="imagebuild", volumes=[WORK, *volumes]
-        )
-        with self._cleanup_on_stop() as cleanup:
-            container = cleanup.enter_context(starting)
-        yield BuildContainer(container, self._scratch)
-        # Removal waits seconds for the disk, so do it in the background.
-        with self._cleanup_on_stop() as cleanup:
-            removal = Thread(target=self._engine.remove_container, args=[container.name])
-            removal.start()
-            cleanup.callback(removal.join)
+    def _loading_engine(self) -> "Engine | None":
+        return self._once("engine", lambda: engine_of(self._project)) if self._will_load else None
 
-    def image_of(self, layers: list[Layer]) -> str:
-        """Load the layers as a temporary image, which is removed when the build ends."""
-
-        def load() -> str:
-            tag = self._load(layers, f"{STEP_IMAGE}:{secrets.token_hex(12)}")
-            with self._cleanup_on_stop() as cleanup:
-                cleanup.callback(self._engine.remove_image, tag)
-            return tag
-
-        return self._once(tuple(layers), load)
-
-    def kept(self, key: str) -> str | None:
-        return tag if self._engine.inspect(tag := kept_tag(key)) else None
-
-    def keep(self, key: str, layers: list[Layer]) -> str:
-        """Load the layers as an image that stays for later builds, until `cache prune`."""
-        return self._once(key, lambda: self.kept(key) or self._load(layers, kept_tag(key)))
-
-    def _load(self, layers: list[Layer], tag: str) -> str:
-        image = assemble(self._platform, layers, {})
-        load_image(self._engine, self._blobs, image, tag, f"Load {layers[-1].name} to build on")
-        return tag
-
-    @contextmanager
-    def _cleanup_on_stop(self) -> Iterator[ExitStack]:
-        """Yield a stack that `close` will unwind. If the runner has already stopped, unwind it and cancel."""
-        with ExitStack() as cleanup:
-            yield cleanup
-            with self._lock:
-                if self._cleanup is None:
-                    raise CancelledError
-                self._cleanup.push(cleanup.pop_all())
-
-
-def kept_tag(key: str) -> str:
-    return f"{STEP_IMAGE}:{key[-24:]}"
+    def _runner(self, route: "Route | Engine") -> Runner:
+        with self._lock:
+            if self._started is None:
+                raise CancelledError
+            if route not in self._started:
+                cache = self._project.cache
+                self._started[route] = (
+                    LocalRunner(route, cache, self._scratch)
+                    if isinstance(route, Route)
+                    else EngineRunner(route, cache, self._platform, self._scratch)
+                )
+            return self._started[route]

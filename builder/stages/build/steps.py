@@ -1,16 +1,14 @@
-"""Running a plan's steps, each as soon as those below it are done."""
+"""How each kind of step becomes layers."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
 from zipfile import ZipFile
 
-from builder.adapters.archive import Content, Entry, Slice, arranged, folder
+from builder.adapters.archive import Content, Entry, Slice, arranged, folder, tar_parts
 from builder.adapters.cache import Cache
-from builder.adapters.engine import Engine
 from builder.model import layering
 from builder.model.building import BuildOptions
 from builder.model.downloads import Downloaded
@@ -38,81 +36,16 @@ from builder.progress import log, track
 from builder.stages.build import records
 from builder.stages.build.app_layer import app_entries
 from builder.stages.build.base_layers import base_layers
-from builder.stages.build.bytecode_image import compiler_entries, loaded_by_python
 from builder.stages.build.commands import run_commands
+from builder.stages.build.compiler import compiler_entries, compiler_key
 from builder.stages.build.conda_layers import split_by_package
 from builder.stages.build.container import BuildContainer
 from builder.stages.build.download_layers import download_layers
 from builder.stages.build.failures import failure
-from builder.stages.build.load import assemble
-from builder.stages.build.runner import Runner
+from builder.stages.build.runner import Runners
 from builder.stages.build.seal import Sealer
 from builder.stages.build.wheel_layers import compile_wheels, reading, wheel_entries
 from builder.stages.plan.entries import bootstrap_entries, input_entries
-
-_WHEELS_AT_ONCE = 4
-
-
-def build_steps(
-    plan: Plan, ready: Mapping[Step, list[Layer]], engine: Engine, cache: Cache, options: BuildOptions
-) -> list[Layer]:
-    """The image's layers, building the steps that are not `ready`."""
-    # Each step gets a thread, since most of them only wait for others.
-    with _building(plan, ready, engine, cache, options, len(plan.steps) + 1) as (build, pool):
-        futures: list[Future[Any]] = [pool.submit(build.layers, step) for step in plan.steps]
-        if options.load and build.python not in ready and not _starts_with_download(plan):
-            # The engine unpacks on one core, so send it the lowest layers while the rest are sealed.
-            futures.append(pool.submit(build.lowest_image))
-        _wait_for(futures)
-        return build.stack(plan.steps)
-
-
-def build_local_wheels(
-    plan: Plan,
-    steps: list[LocalWheel],
-    ready: Mapping[Step, list[Layer]],
-    engine: Engine,
-    cache: Cache,
-    options: BuildOptions,
-) -> dict[LocalWheel, Path]:
-    """Build only these wheels, and the steps that they run on."""
-    with _building(plan, ready, engine, cache, options, _WHEELS_AT_ONCE) as (build, pool):
-        lower = [
-            pool.submit(build.layers, below) for below in dict.fromkeys(b for s in steps for b in s.ground)
-        ]
-        wheels = {step: pool.submit(build.wheel_from, step) for step in steps}
-        _wait_for([*lower, *wheels.values()])
-        return {step: future.result() for step, future in wheels.items()}
-
-
-def _starts_with_download(plan: Plan) -> bool:
-    return isinstance(next(step for step in plan.steps if not isinstance(step, BaseImage)), Downloaded)
-
-
-def _wait_for(futures: list[Future[Any]]) -> None:
-    for future in wait(futures, return_when=FIRST_EXCEPTION).done:
-        future.result()
-
-
-@contextmanager
-def _building(
-    plan: Plan,
-    ready: Mapping[Step, list[Layer]],
-    engine: Engine,
-    cache: Cache,
-    options: BuildOptions,
-    threads: int,
-) -> Iterator[tuple["_Build", ThreadPoolExecutor]]:
-    with cache.scratch() as scratch:
-        runner = Runner(engine, cache.blobs, plan.platform, scratch)
-        build = _Build(plan, ready, runner, cache, scratch, options)
-        with ThreadPoolExecutor(threads) as pool:
-            try:
-                yield build, pool
-            finally:
-                pool.shutdown(wait=False, cancel_futures=True)
-                build.sealer.stop()
-                runner.close()
 
 
 def bytecode_key(step: Wheels, wheel: Wheel) -> str:
@@ -121,21 +54,38 @@ def bytecode_key(step: Wheels, wheel: Wheel) -> str:
     return hashlib.sha256(" ".join(parts).encode()).hexdigest()
 
 
-class _Build:
+class Build:
+    """Thread-safe. Asking for a step's layers builds them once, after those of the steps below."""
+
     def __init__(
         self,
         plan: Plan,
         ready: Mapping[Step, list[Layer]],
-        runner: Runner,
+        missing: Sequence[Step],
+        runners: Runners,
         cache: Cache,
         scratch: Path,
         options: BuildOptions,
     ) -> None:
-        self.plan, self.ready, self.runner, self.cache = plan, ready, runner, cache
+        self.plan, self.ready, self.runners, self.cache = plan, ready, runners, cache
         self.scratch, self.options = scratch, options
         self.python = plan.layers[layering.PYTHON.name]
         self.sealer = Sealer(cache.blobs, scratch, options.compression)
         self._once = Once()
+        self._fetched: dict[Step, Future[None]] = {step: Future() for step in missing}
+        self._installed: Future[Path] = Future()
+
+    def has_files_of(self, steps: Iterable[Step]) -> None:
+        """Let these steps start. Each waits until it is told that its locked files are in the cache."""
+        for step in steps:
+            self._fetched[step].set_result(None)
+
+    def stop(self) -> None:
+        for waiting in self._fetched.values():
+            waiting.cancel()
+        self._installed.cancel()
+        self.sealer.stop()
+        self.runners.close()
 
     def layers(self, step: Step) -> list[Layer]:
         return self.ready.get(step) or self._once(step, lambda: self._build(step))
@@ -146,18 +96,19 @@ class _Build:
         layers = [layer for step in steps for layer in self.layers(step)]
         return sorted(layers, key=lambda layer: order.get(layer.name, len(order)))
 
-    def lowest_image(self) -> str:
-        """Load the image's layers up to and including Python's, without downloads, and return the tag."""
+    def lowest_layers(self) -> list[Layer]:
+        """The image's layers up to and including Python's, without downloads."""
         lowest = list(self.plan.layers.values())[: list(self.plan.layers).index(layering.PYTHON.name) + 1]
         lowest = [step for step in lowest if not isinstance(step, Downloaded)]
-        layers = self.stack(dict.fromkeys(lowest))[: len(lowest)]
-        return self.runner.keep(assemble(self.plan.platform, layers, {}).id, layers)
+        return self.stack(dict.fromkeys(lowest))[: len(lowest)]
 
     def _build(self, step: Step) -> list[Layer]:
+        self._fetched[step].result()
         match step:
             case Bootstrap():
                 with track("Unpack Debian's essentials"):
-                    layers = [self._seal(step, bootstrap_entries(step, self.cache.files, self.scratch))]
+                    entries = arranged(bootstrap_entries(step, self.cache.files, self.scratch))
+                    layers = [_plain_layer(step.name, step, self._cache_blob(step.key, tar_parts(entries)))]
             case BaseImage():
                 layers = base_layers(step, self.cache)
             case Downloaded():
@@ -195,18 +146,19 @@ class _Build:
             changes = run_commands(container, step)
         return self._seal(step, changes)
 
-    def _prefixes(self) -> tuple[list[Entry], set[str]]:
-        """Install the conda packages once. Return every file, and the paths that Python loads at start."""
+    def _prefixes(self) -> list[Entry]:
+        """Install the conda packages once, and return every file. This also makes the compiler."""
 
-        def install() -> tuple[list[Entry], set[str]]:
+        def install() -> list[Entry]:
             with self._container(self.python, "/opt") as container, track("Install conda packages"):
                 self._run(container, self.python)
-                return container.take(CONDA_PREFIX[1:], MAIN_PREFIX[1:]), loaded_by_python(container)
+                self._installed.set_result(self._cache_compiler(container))
+                return container.take(CONDA_PREFIX[1:], MAIN_PREFIX[1:])
 
         return self._once("prefixes", install)
 
     def _conda(self, step: Conda) -> list[Layer]:
-        entries, _ = self._prefixes()
+        entries = self._prefixes()
         with track("Seal conda packages"):
             split = split_by_package(step, entries)
             names = [name for name, producer in self.plan.layers.items() if producer is step]
@@ -240,21 +192,28 @@ class _Build:
                 missing[path] = (wheel.source.name, key)
         if missing:
             title = f"Compile bytecode of {counted(len(missing), 'wheel')}"
-            with self.runner.open(self._compiler_image()) as container, track(title):
+            with self._compiler() as container, track(title):
                 results = compile_wheels(
                     container, self.plan.prefix, {path: name for path, (name, _) in missing.items()}
                 )
                 found |= {path: self._cache_blob(missing[path][1], parts) for path, parts in results.items()}
         return found
 
-    def _compiler_image(self) -> str:
+    def _compiler(self) -> AbstractContextManager[BuildContainer]:
         conda = self.python
-        if kept := self.runner.kept(conda.key):
-            return kept
-        if conda in self.ready or not isinstance(conda, Conda):
-            return self.lowest_image()
-        layer = self._seal(conda, compiler_entries(*self._prefixes()), "the compiler")
-        return self.runner.keep(conda.key, [*self.stack(conda.below), layer])
+        if not isinstance(conda, Conda):
+            return self.runners.for_whole_image().open(self.lowest_layers(), keep=True)
+        if conda not in self.ready:
+            blob = self._installed.result()
+        elif cached := records.cached_blob(self.cache, compiler_key(conda)):
+            blob = cached
+        else:
+            with self.runners.quickest().open(self.lowest_layers()) as container:
+                blob = self._cache_compiler(container)
+        return self.runners.quickest().open([_plain_layer("the compiler", conda, blob)], keep=True)
+
+    def _cache_compiler(self, container: BuildContainer) -> Path:
+        return self._cache_blob(compiler_key(self.python), tar_parts(compiler_entries(container)))
 
     def _wheel_file(self, wheel: Wheel) -> Path:
         if isinstance(source := wheel.source, LocalWheel) and source.sha256:
@@ -266,6 +225,7 @@ class _Build:
     def wheel_from(self, step: Sdist) -> Path:
         if self.options.use_cache and (cached := records.cached_blob(self.cache, step.key)):
             return cached
+        self._fetched[step].result()
         source = step.package.name if isinstance(step, LocalWheel) else step.filename
         seen = {
             each.name: self._wheel_file(Wheel(each, ())) for each in step.below if isinstance(each, Sdist)
@@ -280,7 +240,7 @@ class _Build:
             ]
             return self._cache_blob(step.key, built)
 
-    def _cache_blob(self, key: str, parts: list[Content]) -> Path:
+    def _cache_blob(self, key: str, parts: Iterable[Content]) -> Path:
         path = self.scratch / key
         with path.open("wb") as file:
             file.writelines(chunk for part in parts for chunk in part.chunks())
@@ -294,12 +254,20 @@ class _Build:
             raise failure(step, done)
 
     def _container(self, step: Step, *volumes: str) -> AbstractContextManager[BuildContainer]:
-        layers = self.stack(step.ground)
-        if isinstance(step, LocalWheel):
-            # Every edit of the package needs this image again.
-            return self.runner.open(self.runner.keep(assemble(self.plan.platform, layers, {}).id, layers))
+        is_large = isinstance(step, Commands | Sdist)
+        runner = self.runners.for_whole_image() if is_large else self.runners.quickest()
         network = isinstance(step, Commands) and step.network
-        return self.runner.open(self.runner.image_of(layers), *volumes, network=network)
+        # Every edit of a local package needs its image again.
+        return runner.open(
+            self.stack(step.ground), *volumes, network=network, keep=isinstance(step, LocalWheel)
+        )
+
+
+def _plain_layer(name: str, step: Step, blob: Path) -> Layer:
+    """A layer that steps only run on. Compressing it would gain nothing."""
+    return Layer(
+        name, step.name, step.key, f"sha256:{blob.name}", f"sha256:{blob.name}", blob.stat().st_size, ""
+    )
 
 
 def _folder_entries(step: Step) -> list[Entry]:

@@ -20,8 +20,9 @@ from builder.project import Project
 from builder.stages.build import records
 from builder.stages.build.app_layer import listing
 from builder.stages.build.base_layers import base_variables
-from builder.stages.build.layers import layers_of, take_pushed_layers
-from builder.stages.build.platforms import require_runnable
+from builder.stages.build.cache_from import take_pushed_layers
+from builder.stages.build.layers import layers_of
+from builder.stages.build.references import pull
 from builder.stages.build.seal import opened
 from builder.stages.plan.activation import OUTPUTS, plan_activation
 from builder.stages.plan.configuration import before_activation
@@ -45,6 +46,8 @@ def with_variables(project: Project, target: Target, options: BuildOptions) -> t
     if target.lock.base_python:
         return target, set()
     plan, found, built = plan_activation(target), Activation(), set[str]()
+    if not project.cache.read_record("activations", plan.key):
+        take_pushed_layers(project.cache, plan, options)
     if options.use_cache and (known := project.cache.read_record("activations", plan.key)):
         found = Activation(**known)
     else:
@@ -67,11 +70,10 @@ def with_base_variables(project: Project, target: Target) -> Target:
 
 def _has_scripts(project: Project, target: Target, plan: Plan, options: BuildOptions) -> bool:
     cache, packages = project.cache, target.lock.main.conda
-    take_pushed_layers(project, plan, options)
     conda = next(step for step in plan.steps if isinstance(step, Conda))
     is_fetched = all([cache.files.verify(package.sha256) for package in packages])  # noqa: C419
     # A build that has its layers needs no packages, and must not download them for this.
-    if not is_fetched and (layers := records.cached_layers(cache, conda, options.compression)):
+    if not is_fetched and (layers := records.cached_layers(cache, conda, options)):
         paths = (
             f"/{row[0]}".removeprefix(f"{MAIN_PREFIX}/") for layer in layers for row in listing(cache, layer)
         )
@@ -99,13 +101,13 @@ def _paths(cache: Cache, package: CondaPackage) -> list[str]:
 def _activate(
     project: Project, target: Target, plan: Plan, options: BuildOptions
 ) -> tuple[Activation, set[str]]:
-    require_runnable(plan.platform)
     layers, reused = layers_of(project, target, plan, options)
     start = before_activation(target.lock, target.base_variables)
     return read_activation(start, *_outputs(project.cache, layers[-1])), {s.name for s in plan.steps} - reused
 
 
 def _outputs(cache: Cache, layer: Layer) -> list[bytes]:
+    pull(cache, [layer])
     with opened(cache.blobs, layer) as stream, tarfile.open(fileobj=stream, mode="r|") as tar:
         return [file.read() for each in tar if each.name in OUTPUTS and (file := tar.extractfile(each))]
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from builder.adapters.rootfs.container import remove_tree
 from builder.errors import InputError, SurroundingsError, shown
 from builder.model.platform import Platform
 from builder.progress import log, track
@@ -67,7 +68,9 @@ def prune_cache(project: Project, *, everything: bool) -> PruneReport:
         files, size = _measure(to_remove)
         for path in [*to_remove, *root.glob("locks/download-*")]:
             if path.is_dir() and not path.is_symlink():
-                shutil.rmtree(path)
+                remove_tree(path)
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)  # This names what is in the way.
             else:
                 path.unlink(missing_ok=True)
         return PruneReport(files, size, _remove_step_images())

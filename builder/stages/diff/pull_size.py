@@ -1,6 +1,5 @@
 """What a node that has one image downloads to get another."""
 
-from builder.model.building import Compression
 from builder.model.definition import Definition
 from builder.model.downloads import Downloaded, part_numbers
 from builder.model.lock import Lock
@@ -36,7 +35,7 @@ def _layers(project: Project, definition: Definition, lock: Lock) -> list[tuple[
     built = {
         layer.name: layer
         for step in plan.steps
-        for layer in cached_layers(project.cache, step, Compression.GZIP) or ()
+        for layer in cached_layers(project.cache, step, BuildOptions()) or ()
     }
     layers: list[tuple[Layer | None, object, int]] = []
     for name, step in plan.layers.items():

@@ -135,7 +135,7 @@ class Trials:
         self._loaded = lock, tag
         try:
             with project.cache.in_use():
-                load_image(engine, project.cache.blobs, image, tag, "Load the trial image")
+                load_image(engine, project.cache, image, tag, "Load the trial image")
         finally:
             # Remove the previous image last, so that the engine keeps the layers that the two share.
             if previous:

@@ -52,11 +52,13 @@ add_user() {
     [ ! -f /etc/shadow ] || sed -i -e '/^ray:/d' -e '1a ray:*:::::::' /etc/shadow
     # Group 0 may write, for OpenShift's arbitrary user ids.
     install -d -o 1000 -g 0 -m 0775 /home/ray
-    echo '. /opt/conda/etc/profile.d/conda.sh' | install -o 1000 -g 0 -m 0664 /dev/stdin /home/ray/.bashrc
+    echo '. /opt/conda/etc/profile.d/conda.sh' > bashrc
+    install -o 1000 -g 0 -m 0664 bashrc /home/ray/.bashrc
 }
 
 # No package may start its service.
-printf '#!/bin/sh\nexit 101\n' | install /dev/stdin /usr/sbin/policy-rc.d
+printf '#!/bin/sh\nexit 101\n' > policy-rc.d
+install policy-rc.d /usr/sbin/
 [ ! -d essential ] || bootstrap
 [ "${1-}" != add-user ] || add_user
 install_packages

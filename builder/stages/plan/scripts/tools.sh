@@ -19,11 +19,12 @@ check() {
             owner[${path##*/}]=$package
         done
     done < added
+    find "$1" -xdev -type f -cnewer added \( -perm /111 -o -name '*.so' -o -name '*.so.*' \) -print0 > made || true
     while IFS= read -r -d '' path; do
         for library in $(ldd "$path" 2> /dev/null | sed -En 's,^\s*(\S+) => (/usr)?/lib.*,\1,p'); do
             [ -z "${owner[$library]-}" ] || { echo "${path#"$1"/} needs $library from ${owner[$library]}" && status=1; }
         done
-    done < <(find "$1" -xdev -type f -cnewer added \( -perm /111 -o -name '*.so' -o -name '*.so.*' \) -print0)
+    done < made
     return "$status"
 }
 
