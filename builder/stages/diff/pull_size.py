@@ -1,5 +1,6 @@
 """What a node that has one image downloads to get another."""
 
+from builder.model.building import BuildOptions
 from builder.model.definition import Definition
 from builder.model.downloads import Downloaded, part_numbers
 from builder.model.lock import Lock
