@@ -10,10 +10,7 @@ from builder.model.spec_values import VARIABLE_NAME
 FILES = ("etc/conda/activate.d/*.sh", "etc/conda/env_vars.d/*")
 """What conda reads in a prefix when it activates it."""
 
-_SCRIPT = (
-    f"{{ . {CONDA_PREFIX}/etc/profile.d/conda.sh && conda activate {MAIN_PREFIX}; }} >&2 </dev/null"
-    " && /usr/bin/env -0"
-)
+WITH_CONDA = f". {CONDA_PREFIX}/etc/profile.d/conda.sh && conda activate {MAIN_PREFIX}"
 # With conda's own variables set, Ray and conda would take the main env for a named env that is active.
 _OF_CONDA_AND_BASH = re.compile(
     r"_?CONDA_(PREFIX|SHLVL|DEFAULT_ENV|PROMPT_MODIFIER|EXE|PYTHON_EXE|ROOT)|_CE_\w+|__CONDA_\w+"
@@ -32,9 +29,10 @@ class Activation:
     """False if conda failed, or a script ended the shell."""
 
 
-def command(start: Mapping[str, str]) -> list[str]:
+def command(start: Mapping[str, str], activating: str = WITH_CONDA) -> list[str]:
     """A command for the image, which prints the variables that activation makes of `start`."""
-    return ["/usr/bin/env", "-i", *map("=".join, sorted(start.items())), "/bin/bash", "-c", _SCRIPT]
+    script = f"{{ {activating}; }} >&2 </dev/null && /usr/bin/env -0"
+    return ["/usr/bin/env", "-i", *map("=".join, sorted(start.items())), "/bin/bash", "-c", script]
 
 
 def read_activation(start: Mapping[str, str], *outputs: bytes) -> Activation:

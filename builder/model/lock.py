@@ -12,6 +12,7 @@ from packaging.requirements import Requirement
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from builder.model.layout import CONDA_PREFIX, MAIN, prefix_of, site_packages
+from builder.model.leaving_out import LeftOut
 from builder.model.platform import GLIBC, Platform
 from builder.model.spec_values import EnvName
 
@@ -298,12 +299,13 @@ class Lock(Record):
     inputs: dict[str, Sha256]
     """A checksum of what each part was solved from; the lock is stale when one differs."""
     as_of: date | None = None
+    left_out: tuple[LeftOut, ...] = ()
     python: Word
     ray: LockedRay
     main: LockedEnv
     envs: dict[EnvName, LockedEnv]
     conda: tuple[CondaPackage, ...]
-    """The `conda` program, in a prefix of its own."""
+    """The `conda` program, in a prefix of its own, unless it is left out."""
     installer: CondaPackage | None = None
     """The micromamba that installs conda packages, if there are any. It stays out of the image."""
     debian: LockedDebian
@@ -337,7 +339,12 @@ class Lock(Record):
     def conda_prefixes(self) -> dict[str, tuple[CondaPackage, ...]]:
         """The packages of each prefix. conda's own prefix is first, because the baked envs are inside it."""
         envs = {prefix_of(name): env.conda for name, env in self.all_envs.items()}
-        return {CONDA_PREFIX: self.conda} | envs
+        return envs if LeftOut.CONDA in self.left_out else {CONDA_PREFIX: self.conda} | envs
+
+    @property
+    def can_activate(self) -> bool:
+        """Whether the image has conda, or else the activator that takes its place for the baked envs."""
+        return not self.base_python and (LeftOut.CONDA not in self.left_out or bool(self.envs))
 
     @property
     def builds_local_packages(self) -> bool:

@@ -195,12 +195,15 @@ class Wheels(Step):
     wheels: tuple[Wheel, ...]
     python: LockedFile
     site_packages: str
+    left_out: tuple[str, ...] = ()
+    """The items of `leave-out` that bear on these wheels."""
 
     def facts(self) -> Mapping[str, object]:
         is_usual = self.site_packages == site_packages(self.python.version)
         return {
             "Python": self.python.sha256,
             **({} if is_usual else {"site-packages": self.site_packages}),
+            **({"leave-out": self.left_out} if self.left_out else {}),
         } | {
             f"the envs of {w.source.name if isinstance(w.source, Sdist) else w.source.file}": w.prefixes
             for w in self.wheels

@@ -52,8 +52,8 @@ def preloading(versions: Mapping[str, str]) -> dict[str, str]:
     return {"RAY_preload_python_modules": "pyarrow"} if is_at_risk else {}
 
 
-def search_path(system: str = SYSTEM_PATH) -> str:
-    return f"{MAIN_PREFIX}/bin:{CONDA_PREFIX}/condabin:{system}"
+def search_path(system: str = SYSTEM_PATH, *, conda: bool = True) -> str:
+    return ":".join([f"{MAIN_PREFIX}/bin", *[f"{CONDA_PREFIX}/condabin"] * conda, system])
 
 
 def environment(

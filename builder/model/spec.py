@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, Strict, model_validator
 
 from builder.model.layout import HOME
+from builder.model.leaving_out import LeftOut
 from builder.model.platform import Platform
 from builder.model.spec_values import (
     Address,
@@ -293,6 +294,8 @@ class Spec(Table):
     """Ignore pip and conda releases published after this day."""
     default: bool = True
     """If false, commands skip this image unless you name it or pass --all."""
+    leave_out: list[Annotated[LeftOut, Strict(False)]] = []
+    """What the image does without, to be smaller. With `extends`, it replaces the parent's list."""
     base: Base = Field(default_factory=Base)
     ray: Ray = Field(default_factory=Ray)
     """Required, unless `same-as` is set or `python` is "base"."""
@@ -314,6 +317,11 @@ class Spec(Table):
     run: list[Run] = Field(default=[], max_length=100)
     checks: Checks = Field(default_factory=Checks)
     """Settings for `verify`."""
+
+    @property
+    def left_out(self) -> tuple[LeftOut, ...]:
+        """`leave_out` in a fixed order, without repeats."""
+        return tuple(each for each in LeftOut if each in self.leave_out)
 
     @property
     def is_hermetic(self) -> bool:

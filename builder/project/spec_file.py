@@ -23,7 +23,7 @@ from builder.project.spec_rules import check_rules
 Origins = dict[KeyPath, Origin]
 
 # With `extends`, these replace the parent's value whole.
-_REPLACED = {("runtime", "entrypoint"), ("runtime", "cmd")}
+_REPLACED = {("leave-out",), ("runtime", "entrypoint"), ("runtime", "cmd")}
 _RAY_SOURCES = {"version", "wheel"}
 
 

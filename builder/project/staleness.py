@@ -58,6 +58,8 @@ def checksums(definition: Definition, platform: Platform | None = None) -> dict[
         parts["sources.apt"] = repositories
     if tools := {tools_key(each.text for each in listed): apt(listed) for listed in definition.apt_tools}:
         parts["apt tools"] = sorted(tools.items())
+    if spec.left_out:
+        parts["leave-out"] = spec.left_out
     if spec.same_as:
         parts["same-as"] = spec.same_as
     parts |= {f"download.{each.name}": each.source for each in downloads_of(definition, platform)}

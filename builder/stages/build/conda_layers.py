@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from builder.adapters.archive import Entry, parents, sha256_of
 from builder.model.layering import CONDA_GENERATED
+from builder.model.layout import CONDA_PREFIX
 from builder.model.plan import Conda
 
 _PYC = re.compile(r"__pycache__/([^/]+)\.cpython-\d+\.pyc$")
@@ -23,6 +24,7 @@ def split_by_package(step: Conda, entries: list[Entry]) -> Mapping[str, list[Ent
             owners |= dict.fromkeys([entry.path, *(f"{prefix}/{file}" for file in record["files"])], layer)
 
     occupied = {parent for entry in entries for parent in parents(entry.path)}
+    occupied.add(CONDA_PREFIX[1:])  # It is empty if the image has neither conda nor a baked env.
     layers: dict[str, list[Entry]] = defaultdict(list)
     # Skip non-empty folders: sealing adds the parent folders of each layer's files.
     for entry in _with_identities([entry for entry in entries if entry.path not in occupied], step.layers):

@@ -221,7 +221,13 @@ class _Build:
                 with reading(wheel.source.name):
                     archive = open_files.enter_context(ZipFile(path))
                     entries += wheel_entries(
-                        archive, compiled[path], wheel.prefixes, step.python.version, step.site_packages
+                        archive,
+                        compiled[path],
+                        wheel.prefixes,
+                        step.python.version,
+                        step.site_packages,
+                        step.left_out,
+                        self.scratch,
                     )
             size = sum(path.stat().st_size for path in (*paths, *(compiled[path] for path in paths)))
             with reading(step.name), _tracked_if_long(f"Seal {step.name}", size) as advance:

@@ -2,10 +2,10 @@
 
 import hashlib
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from zipfile import BadZipFile, ZipFile
+from zipfile import BadZipFile, ZipFile, ZipInfo
 
 from builder.adapters.archive import Content, Entry, Inline, Slice, folder
 from builder.adapters.packages import ZipMember
@@ -14,6 +14,7 @@ from builder.model.layout import site_packages
 from builder.model.plan import WORK
 from builder.stages.build.container import BuildContainer
 from builder.stages.plan.scripts import bytecode, wheels
+from builder.stages.plan.scripts.trim_wheel import TrimmedWheel
 
 
 @contextmanager
@@ -53,19 +54,33 @@ def compile_wheels(
 
 
 def wheel_entries(
-    wheel: ZipFile, compiled: Path, prefixes: tuple[str, ...], python: str, site: str = ""
+    wheel: ZipFile,
+    compiled: Path,
+    prefixes: tuple[str, ...],
+    python: str,
+    site: str = "",
+    left_out: Collection[str] = (),
+    scratch: Path | None = None,
 ) -> Iterator[Entry]:
+    """If debug symbols are left out, the entries read the stripped files from `scratch`."""
+    trimmed = TrimmedWheel(wheel, left_out, scratch)
     site = site or site_packages(python)
     tag = f"cpython-{''.join(python.split('.')[:2])}"
     pycs = {f"{site}/{bytecode.pyc_path(name, tag)}": pyc for name, pyc in _compiled_files(compiled)}
     for prefix in prefixes:
-        for path, (source, executable) in wheels.installed_files(wheel, prefix, site).items():
-            content = Inline(source) if isinstance(source, bytes) else ZipMember(wheel, source)
+        for path, (source, executable) in trimmed.files(prefix, site).items():
+            content = _content(wheel, source)
             yield Entry(
                 f"{prefix[1:]}/{path}", content, 0o755 if executable else 0o644, identity=(path, source)
             )
         for path, pyc in pycs.items():
             yield Entry(f"{prefix[1:]}/{path}", pyc, identity=pyc)
+
+
+def _content(wheel: ZipFile, source: ZipInfo | bytes | Path) -> Content:
+    if isinstance(source, ZipInfo):
+        return ZipMember(wheel, source)
+    return Inline(source) if isinstance(source, bytes) else Slice.whole(source)
 
 
 def _compiled_files(path: Path) -> Iterator[tuple[str, Slice]]:

@@ -133,7 +133,7 @@ def _wheel_files(target: Target, plan: Plan) -> dict[str, Input]:
     for env in target.lock.all_envs:
         sources = [w.source for step in steps for w in step.wheels if target.lock.prefix(env) in w.prefixes]
         files[f"{env}.txt"] = lines(*(f"{s.name}/*.whl" if isinstance(s, Sdist) else s.file for s in sources))
-    return files | scripts("install_wheels.py", "on_disk.py")
+    return files | scripts("install_wheels.py", "on_disk.py", "trim_wheel.py", "debug_symbols.py")
 
 
 def _write(path: Path, entry: Entry) -> None:

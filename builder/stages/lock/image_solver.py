@@ -9,6 +9,7 @@ from builder.model.cuda import FROM_TORCH_INDEX
 from builder.model.definition import Located
 from builder.model.dependency import Dependency
 from builder.model.layout import MAIN
+from builder.model.leaving_out import LeftOut
 from builder.model.lock import CondaPackage, Lock, LockedBase, LockedDebian, LockedEnv, LockedFile, LockedRay
 from builder.model.sources import TORCH_PREFIX
 from builder.model.spec import BASE_PYTHON
@@ -94,6 +95,7 @@ class ImageSolver:
                 platform=job.platform,
                 inputs=checksums(self._definition, job.platform),
                 as_of=job.as_of,
+                left_out=self._definition.spec.left_out,
                 python=self.envs.python(main.conda),
                 ray=LockedRay(version=main.versions()["ray"], extras=ray_extras(self._definition)),
                 main=main,
@@ -298,11 +300,12 @@ class ImageSolver:
 
     def _program(self, main: Sequence[CondaPackage]) -> tuple[CondaPackage, ...]:
         old, leader = self._old, self._job.leader
-        if not main:
+        if not main or LeftOut.CONDA in self._definition.spec.left_out:
             return ()
         if leader and leader.conda and leader.glibc == self._job.glibc:
             return leader.conda
-        if old and main == old.main.conda and self._keeps(old.conda) and not self._stale & _FOR_CONDA:
+        is_current = old and old.conda and main == old.main.conda and not self._stale & _FOR_CONDA
+        if old and is_current and self._keeps(old.conda):
             return old.conda
         with track("Solve the conda program"):
             kept = list(filter(self._job.keeps, old.conda if old else ()))

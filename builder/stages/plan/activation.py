@@ -1,13 +1,17 @@
 """The step that activates the main env, to learn its variables. Its layer stays out of the image."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from builder.model import activation
 from builder.model.definition import EnvRequest
-from builder.model.layout import GID, MAIN, UID
+from builder.model.layout import GID, MAIN, MAIN_PREFIX, UID
+from builder.model.leaving_out import LeftOut
+from builder.model.lock import Lock
 from builder.model.plan import Conda, Plan, Script
 from builder.model.spec import Runtime
 from builder.model.target import Target
+from builder.stages.plan.activator import activating
 from builder.stages.plan.configuration import before_activation
 from builder.stages.plan.steps import plan_image
 
@@ -18,6 +22,12 @@ OUTPUTS = ("activation-1", "activation-2")
 _TWICE = "; sleep 1; ".join(
     f'setpriv --reuid={UID} --regid={GID} --clear-groups "$@" > /{name} || true' for name in OUTPUTS
 )
+
+
+def activation_command(lock: Lock, start: Mapping[str, str]) -> list[str]:
+    """A command for the image, which prints the variables that activating the main env makes of `start`."""
+    has_conda = LeftOut.CONDA not in lock.left_out
+    return activation.command(start, activation.WITH_CONDA if has_conda else activating(MAIN_PREFIX))
 
 
 def plan_activation(target: Target) -> Plan:
@@ -35,7 +45,7 @@ def plan_activation(target: Target) -> Plan:
         "-c",
         _TWICE,
         "sh",
-        *activation.command(before_activation(target.lock, target.base_variables)),
+        *activation_command(target.lock, before_activation(target.lock, target.base_variables)),
     )
     step = Script(name="activation", command=command, below=tuple(dict.fromkeys(layers.values())))
     return Plan(whole.platform, layers | {step.name: step}, {})

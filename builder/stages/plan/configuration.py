@@ -19,9 +19,11 @@ from builder.model.layout import (
     SYSTEM_PATH,
     UID,
 )
+from builder.model.leaving_out import LeftOut
 from builder.model.lock import Lock
 from builder.model.target import Target
 from builder.progress import log
+from builder.stages.plan.activator import activator_files
 from builder.stages.plan.downloads import hub_variables
 
 CREATED = "1980-01-01T00:00:00Z"
@@ -68,7 +70,7 @@ def _search_paths(lock: Lock) -> dict[str, str]:
     below = lock.base.variables if lock.base else {}
     system, programs = below.get("PATH", SYSTEM_PATH), f"{lock.prefix()}/bin"
     if not lock.base_python:
-        paths = {"PATH": runtime.search_path(system)}
+        paths = {"PATH": runtime.search_path(system, conda=lock.can_activate)}
     else:
         paths = {"PATH": system if programs in system.split(":") else f"{programs}:{system}"}
     return paths | ({"LD_LIBRARY_PATH": libraries} if (libraries := below.get("LD_LIBRARY_PATH")) else {})
@@ -91,7 +93,7 @@ def variables(target: Target) -> dict[str, str]:
         env["NVIDIA_VISIBLE_DEVICES"] = "void"  # NVIDIA's images say "all".
     settings = target.definition.spec.runtime
     found = runtime.environment(settings, env, target.base_variables)
-    if target.lock.base_python and "RAY_CONDA_HOME" not in settings.env:
+    if not target.lock.can_activate and "RAY_CONDA_HOME" not in settings.env:
         del found["RAY_CONDA_HOME"]
     return found
 
@@ -153,6 +155,8 @@ def _labels(target: Target) -> dict[str, str]:
     }
     if not target.definition.spec.is_hermetic:
         labels[HERMETIC_LABEL] = "false"
+    if lock.left_out:
+        labels["dev.imagebuild.leave-out"] = ",".join(lock.left_out)
     if lock.base:
         labels["org.opencontainers.image.base.digest"] = f"sha256:{lock.base.manifest.sha256}"
     if cuda := cuda_facts(lock):
@@ -168,8 +172,9 @@ def settings_files(target: Target) -> dict[str, bytes]:
     files = runtime.settings_files(settings, f"{lock.prefix()}/{lock.site_packages}")
     profile = "# Debian's /etc/profile has just reset PATH.\n"
     profile += f"export PATH={shlex.quote(variables(target)['PATH'])}\n"
-    if not lock.base_python:
+    if lock.can_activate:
         profile += f". {CONDA_PREFIX}/etc/profile.d/conda.sh\n"
+    if lock.can_activate and LeftOut.CONDA not in lock.left_out:
         files[f"{CONDA_PREFIX}/.condarc"] = "channels: [conda-forge]\nnotify_outdated_conda: false\n"
     files["/etc/profile.d/imagebuild.sh"] = profile
     for name, env in target.definition.envs.items():
@@ -186,7 +191,10 @@ def settings_files(target: Target) -> dict[str, bytes]:
             activate, deactivate = _activation_scripts(env.variables)
             files[f"{prefix}/etc/conda/activate.d/imagebuild.sh"] = activate
             files[f"{prefix}/etc/conda/deactivate.d/imagebuild.sh"] = deactivate
-    return {path.lstrip("/"): text.encode() for path, text in files.items()}
+    contents = {path: text.encode() for path, text in files.items()}
+    if lock.can_activate and LeftOut.CONDA in lock.left_out:
+        contents |= activator_files()
+    return {path.lstrip("/"): content for path, content in contents.items()}
 
 
 def _leaving_main(target: Target) -> tuple[str, str] | None:

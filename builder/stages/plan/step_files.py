@@ -12,9 +12,12 @@ from builder.model.plan import WORK, Input, Program
 
 @cache
 def scripts(*names: str) -> dict[str, Input]:
-    folder = package_files("builder.stages.plan.scripts")
+    return {name: script_text(name).encode() for name in names}
+
+
+def script_text(name: str) -> str:
     # A checkout with Windows line ends must give the same digest.
-    return {name: (folder / name).read_text("utf-8").encode() for name in names}
+    return (package_files("builder.stages.plan.scripts") / name).read_text("utf-8")
 
 
 def lines(*texts: str) -> bytes:

@@ -9,6 +9,7 @@ from builder.model import layering
 from builder.model.downloads import Downloaded
 from builder.model.layering import ENGINE_LAYERS, Layering, Slot, Tier
 from builder.model.layout import CONDA_PREFIX, HOME, LOCK_PATH, UID
+from builder.model.leaving_out import LeftOut
 from builder.model.lock import BasePython, Lock, LockedBase, LockedFile, PipPackage
 from builder.model.plan import (
     WORK,
@@ -58,7 +59,8 @@ def plan_image(target: Target) -> Plan:
         python = placed[layering.PYTHON] = _base_python(target, lock.base_python, debian[:2])
     else:
         python = _conda(lock, slots, root)
-        placed |= dict.fromkeys([layering.CONDA, layering.CONDA_GENERATED, *slots.conda.values()], python)
+        program = [] if LeftOut.CONDA in lock.left_out else [layering.CONDA]
+        placed |= dict.fromkeys([*program, layering.CONDA_GENERATED, *slots.conda.values()], python)
     builds = SourceBuilds(
         target, (*debian, python), _debian("compilers", debs(lock.debian.group("build")), debian)
     )
@@ -107,7 +109,7 @@ def _system(lock: Lock, root: Step) -> dict[Slot, Step]:
     """The steps that install Debian's packages. `root` has enough to run dpkg."""
     files = debs(lock.debian.group("essential"), "essential/") | debs(lock.debian.group("system"))
     system = _debian("system", files, (root,), "add-user")
-    if lock.base_python:
+    if not lock.can_activate:
         wrapper = "install-without-conda.sh"
         system = replace(
             system, files={**system.files, **scripts(wrapper)}, command=("bash", f"{WORK}/{wrapper}")
@@ -133,11 +135,15 @@ def _conda(lock: Lock, slots: Layering, root: Step) -> Conda:
         files |= conda_list(lock, name, packages)
         lists.append(f"{prefix} {name}")
         layers[prefix] = {p.name: slots.conda.get(p.name, layering.CONDA).name for p in packages}
-    for name, layer in layers[CONDA_PREFIX].items():
+    for name, layer in layers.get(CONDA_PREFIX, {}).items():
         # Keep the conda program's packages in its layer or Python's, even if a user's env has them too.
         layers[CONDA_PREFIX][name] = layer if layer == layering.PYTHON.name else layering.CONDA.name
     files["prefixes.txt"] = lines(*lists)
-    command = ("bash", f"{WORK}/install-conda.sh")
+    command: tuple[str, ...] = ("bash", f"{WORK}/install-conda.sh")
+    stripped = list(layers) if LeftOut.DEBUG_SYMBOLS in lock.left_out else []
+    if stripped or CONDA_PREFIX not in layers:
+        files |= scripts("install-less-conda.sh", "strip_conda.py", "debug_symbols.py")
+        command = ("bash", f"{WORK}/install-less-conda.sh", *stripped)
     return Conda(name="conda", files=files, command=command, below=(root,), layers=layers)
 
 
@@ -173,6 +179,11 @@ def _wheels(lock: Lock, slots: Layering, builds: SourceBuilds) -> dict[Slot, Ste
 
 
 def _wheel_layer(name: str, wheels: list[Wheel], lock: Lock, *more_scripts: str) -> Wheels:
+    left_out = [each for each in lock.left_out if each is not LeftOut.CONDA]
+    # A layer that it cannot change keeps its key, and so is not built again.
+    if not any(isinstance(w.source, Sdist) or w.source.name == "ray" for w in wheels):
+        left_out = [each for each in left_out if each is not LeftOut.RAY_JAVA]
+    more_scripts += ("trim_wheel.py", "debug_symbols.py") if left_out else ()
     return Wheels(
         name=name,
         files={w.source.file: w.source for w in wheels if not isinstance(w.source, Sdist)}
@@ -182,6 +193,7 @@ def _wheel_layer(name: str, wheels: list[Wheel], lock: Lock, *more_scripts: str)
         wheels=tuple(wheels),
         python=_python_of(lock),
         site_packages=lock.site_packages,
+        left_out=tuple(left_out),
     )
 
 

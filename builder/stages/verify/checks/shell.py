@@ -9,6 +9,7 @@ from builder.model import activation, runtime
 from builder.model.layout import MAIN_PREFIX
 from builder.model.spec import Runtime
 from builder.model.wording import counted
+from builder.stages.plan.activation import activation_command
 from builder.stages.plan.configuration import before_activation
 from builder.stages.verify.definitions import Failure, Note, check, listed
 from builder.stages.verify.host import SH, glob
@@ -51,7 +52,7 @@ def _check_activation(testbed: Testbed) -> str:
     ):
         return ""
     start = before_activation(lock, {})
-    done = pod.host([]).run(shlex.join(activation.command(start)))
+    done = pod.host([]).run(shlex.join(activation_command(lock, start)))
     wanted = activation.read_activation(start, done.stdout_bytes)
     if not wanted.finished:
         said = done.stderr.strip().rpartition("\n")[2] or "a script ends the shell"
