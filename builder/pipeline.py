@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from builder.model.locking import LockOptions, LockReport
     from builder.model.manifests import Change, CheckOptions, ClientReport, Finding, PinOptions
     from builder.model.refreshing import LockDiff, RefreshOptions, RefreshReport
+    from builder.model.sizes import SizeReport
     from builder.project.listing import Listed
     from builder.stages.bundle import BundleReport
     from builder.stages.cache import CacheInfo, PruneReport
@@ -170,6 +171,15 @@ def refresh(project: Project, selection: Selection, options: RefreshOptions) -> 
     with project.cache.in_use():
         targets = _runnable_targets(project, selection, locked=True)
         return refresh_images(project, targets, options)
+
+
+def size(project: Project, name: str, platforms: Sequence[Platform] = ()) -> list[SizeReport]:
+    """What makes an image large. By default this measures each of its platforms that is built."""
+    from builder.stages.size import built_images, measure_image
+
+    with project.cache.in_use():
+        built = built_images(project, _locked_targets(project, name, platforms), each=bool(platforms))
+        return [measure_image(project.cache, *each) for each in built]
 
 
 def sbom(project: Project, name: str, platforms: Sequence[Platform] = ()) -> str:

@@ -27,13 +27,14 @@ from builder.cli.render import render
 from builder.cli.repeats import Command, Group
 from builder.cli.sbom import sbom
 from builder.cli.signals import ending_on_signals
+from builder.cli.size import size
 from builder.cli.verify import verify
 
 app = typer.Typer(cls=Group, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 app.command(cls=Command)(init)
 app.command("list", cls=Command)(list_images)
-for _command in (lock, render, fetch, build, verify, push, pin, check, diff, refresh, sbom, doctor):
+for _command in (lock, render, fetch, build, size, verify, push, pin, check, diff, refresh, sbom, doctor):
     app.command(cls=Command)(_command)
 app.add_typer(bundle.app, name="bundle")
 app.add_typer(cache.app, name="cache")

@@ -62,6 +62,7 @@ RUNS = [
     *(("check --client --name app", {"status": status}) for status in ("passed", "failed")),
     *(("diff", {"alarm": alarm}) for alarm in (None, "another hash")),
     *(("refresh", {"outcome": each}) for each in ("current", "refreshed", "already-broken", "undecided")),
+    ("size app", {}),
     ("sbom app -o /dev/null", {}),
     ("bundle export", {}),
     ("bundle import file", {}),
