@@ -67,6 +67,10 @@ class LockDiff:
     against: str
     changed: list[PackageChange]
     pull: Pull
+    left_out: list[str] = field(default_factory=list)
+    """The items that `leave-out` has gained."""
+    put_back: list[str] = field(default_factory=list)
+    """Those that it has lost."""
 
 
 @dataclass(frozen=True)

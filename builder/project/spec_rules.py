@@ -1,14 +1,18 @@
 """The rules that tie one key of a spec to another."""
 
+import re
 from collections import Counter
+from itertools import pairwise
 
 from packaging.utils import canonicalize_name
 
 from builder.errors import InputError, Origin
 from builder.formats.pip_syntax import parse_requirement
 from builder.formats.requirements import can_hold
+from builder.formats.shell import commands_in
 from builder.model.definition import Definition
 from builder.model.downloads import KINDS
+from builder.model.leaving_out import LeftOut, needs_more_than
 from builder.model.spec import BASE_PYTHON, Download
 
 # The keys that each kind of download takes besides `to`, and those that it cannot do without.
@@ -28,6 +32,8 @@ def check_rules(definition: Definition) -> None:
     for index, table in enumerate(definition.spec.download):
         _check_download(definition, index, table)
     _check_builds(definition)
+    if LeftOut.CONDA in definition.spec.leave_out:
+        _check_start_without_conda(definition)
 
 
 def _require_python_and_ray(definition: Definition) -> None:
@@ -77,6 +83,24 @@ def _check_download(definition: Definition, index: int, table: Download) -> None
     if table.executable and table.unpack:
         remedy = "Remove it. An archive's files keep their own executable bit."
         raise refusal("executable applies only to a single file", remedy, "executable")
+
+
+def _check_start_without_conda(definition: Definition) -> None:
+    """`verify` does not run the entrypoint, so nothing else would show that it cannot start."""
+    spec = definition.spec
+    if spec.base.image or any(
+        re.fullmatch(r"(.*::)?conda([\s=<>!~].*)?", text) for text in spec.packages.conda
+    ):
+        return  # It may have a conda of its own.
+    for key, words in {"entrypoint": spec.runtime.entrypoint or [], "cmd": spec.runtime.cmd or []}.items():
+        scripts = [word for before, word in pairwise(words) if re.fullmatch(r"-[a-z]*c", before)]
+        commands = [words, *(each.arguments for text in scripts for each in commands_in(text, nested=True))]
+        if "--" in words:  # As after tini.
+            commands.append(words[words.index("--") + 1 :])
+        for command in (each for each in commands if needs_more_than(each, has_activator=bool(spec.envs))):
+            cause = f"runtime.{key} runs {' '.join(command[:2])}, and leave-out takes conda out of the image"
+            remedy = 'Start the program itself, since the main env needs no activation, or keep "conda".'
+            raise InputError(cause, remedy, definition.origin("runtime", key))
 
 
 def _check_builds(definition: Definition) -> None:

@@ -42,7 +42,10 @@ def diff_against(project: Project, definition: Definition, platform: Platform, a
         raise RefusedError(f"there is no lock for {platform}", remedy, Origin(definition.path))
     old = _lock_at(project.lock_path(name, platform), against)
     changed = changes_between(definition, old, new)
-    return LockDiff(name, platform, against, changed, pull_between(project, definition, old, new))
+    before, pull = old.left_out if old else (), pull_between(project, definition, old, new)
+    left_out = [str(each) for each in new.left_out if each not in before]
+    put_back = [str(each) for each in before if each not in new.left_out]
+    return LockDiff(name, platform, against, changed, pull, left_out, put_back)
 
 
 def _lock_at(path: Path, revision: str) -> Lock | None:

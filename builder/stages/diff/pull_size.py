@@ -3,6 +3,7 @@
 from builder.model.building import BuildOptions
 from builder.model.definition import Definition
 from builder.model.downloads import Downloaded, part_numbers
+from builder.model.leaving_out import LeftOut
 from builder.model.lock import Lock
 from builder.model.oci import Layer
 from builder.model.plan import BaseImage, Conda, Step
@@ -42,7 +43,8 @@ def _layers(project: Project, definition: Definition, lock: Lock) -> list[tuple[
     for name, step in plan.layers.items():
         files = _files_in(name, step, lock)
         # These steps make several layers under one key, so identify each layer by its files.
-        source = sorted(files) if isinstance(step, BaseImage | Conda) else step.key
+        is_stripped = isinstance(step, Conda) and LeftOut.DEBUG_SYMBOLS in lock.left_out
+        source = (sorted(files), is_stripped) if isinstance(step, BaseImage | Conda) else step.key
         layers.append((built.get(name), (name, source), sum(files.values())))
     return layers
 

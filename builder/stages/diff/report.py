@@ -19,16 +19,24 @@ _SIGNS = {
 
 def diff_text(diff: LockDiff) -> str:
     lines = [f"{diff.name} ({diff.platform}): {_since(diff, diff.against)}", *change_lines(diff.changed)]
-    return "\n".join(lines + ([pull_sentence(diff.pull)] if diff.changed else []))
+    return "\n".join(lines + ([pull_sentence(diff.pull)] if _differs(diff) else []))
 
 
 def diff_markdown(diff: LockDiff) -> str:
     blocks = [f"## {code(diff.name)} ({diff.platform})", f"{_since(diff, code(diff.against))}."]
-    return document([*blocks, *change_blocks(diff.changed), pull_sentence(diff.pull) if diff.changed else ""])
+    return document(
+        [*blocks, *change_blocks(diff.changed), pull_sentence(diff.pull) if _differs(diff) else ""]
+    )
+
+
+def _differs(diff: LockDiff) -> bool:
+    return bool(diff.changed or diff.left_out or diff.put_back)
 
 
 def _since(diff: LockDiff, against: str) -> str:
-    return f"{count_changes(diff.changed)} since {against}"
+    parts = [count_changes(diff.changed)] if diff.changed or not _differs(diff) else []
+    parts += [f"{each} left out" for each in diff.left_out] + [f"{each} put back" for each in diff.put_back]
+    return f"{', '.join(parts)} since {against}"
 
 
 def count_changes(changes: Sequence[PackageChange]) -> str:

@@ -23,6 +23,7 @@ from builder.stages.lock.blockers import report_blockers
 from builder.stages.lock.holds import holds_path, respect_holds
 from builder.stages.lock.image_solver import ImageSolver
 from builder.stages.lock.job import BaseReader, LockJob
+from builder.stages.lock.leaving_out import warn_of_idle_items
 from builder.stages.lock.pip.dynamic import WheelReader, solve_with_wheels
 from builder.stages.lock.pip.explaining import PipConflictError
 from builder.stages.lock.pip.export import agrees, requirements_name, requirements_text
@@ -71,6 +72,7 @@ def lock_image(
         lock, holds = respect_holds(job, old, lock) if old else (lock, [])
         written = write_lock(job, solver, lock, old, holds)
         report_blockers(solver.envs, lock)
+    warn_of_idle_items(definition, lock)
     return _report(definition.name, lock, old, path, gone, written)
 
 

@@ -16,6 +16,7 @@ from builder.formats.yaml_tree import Text, Value
 from builder.model.manifests import Finding
 from builder.stages.manifests import findings as rules
 from builder.stages.manifests.launcher import CONDA_PROGRAMS, activated
+from builder.stages.manifests.left_out import command_finding
 from builder.stages.manifests.packages import Contents
 from builder.stages.manifests.programs import Absence, Programs
 from builder.stages.manifests.runtime_env import runtime_env_findings
@@ -131,6 +132,11 @@ class Script:
         session, inner = session.with_variables(assigned), replace(self, depth=self.depth + 1)
         if words[0] in _KEYWORDS:
             yield from inner._command(parse(words[1:], ()).operands, session)
+            return
+        if not self.is_optional and (
+            lacking := command_finding(words, self.place.origin_of_line(self.line), self.image)
+        ):
+            yield lacking
             return
         yield from self._absent(f"the program {words[0]}", self.programs.program(words[0], session))
         match [basename(words[0]), *words[1:]]:

@@ -28,6 +28,7 @@ RULES = (
     GPU_HIDDEN := Rule("gpu-hidden", Severity.ERROR),
     EMBEDDED_YAML := Rule("embedded-yaml", Severity.ERROR),
     CONDA_ENV := Rule("conda-env", Severity.ERROR),
+    LEFT_OUT := Rule("left-out", Severity.ERROR),
     RUNTIME_DOWNLOAD := Rule("runtime-download", Severity.ERROR),
     RUNTIME_CONFLICT := Rule("runtime-conflict", Severity.ERROR),
     RUNTIME_REDUNDANT := Rule("runtime-redundant", Severity.WARNING),

@@ -11,6 +11,7 @@ from builder.formats.yaml_tree import Value
 from builder.model.layout import MAIN
 from builder.model.manifests import Finding
 from builder.stages.manifests.findings import LAUNCHER_DOWNLOAD, LAUNCHER_INSTALL
+from builder.stages.manifests.left_out import command_finding
 from builder.stages.manifests.packages import Contents
 
 CONDA_PROGRAMS = ("conda", "mamba", "micromamba")
@@ -25,6 +26,9 @@ def command_findings(command: Value, image: Contents) -> Iterator[Finding]:
     env: str | None = MAIN
     for line, words in _commands_that_run(command.text):
         origin = command.origin_of_line(line)
+        if finding := command_finding(words, origin, image):
+            yield finding
+            continue
         if (name := activated(words)) and not (env := image.env_named(name)):
             yield image.unknown_env(name, origin)
         if any(_PIP.fullmatch(word) for word in words) and words[0] not in ("echo", "printf"):

@@ -146,7 +146,7 @@ class Programs:
         always = f"{table()['system'] * (folder in _SYSTEM_FOLDERS)} {in_env * bool(self._env_at(folder))}"
         python = ".".join(self._lock.python.split(".")[:2])
         is_locked = not self._packages_at(folder).isdisjoint(packages)
-        is_conda = path in _CONDA and not self._lock.base_python
+        is_conda = path in _CONDA and self._lock.can_activate
         return is_locked or is_conda or name in always.format(python=python).split()
 
     def _seems_to_have(self, name: str, paths: Sequence[str], kind: str) -> bool:

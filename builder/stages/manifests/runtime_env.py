@@ -6,6 +6,7 @@ from builder.formats.yaml_tree import Value
 from builder.model.manifests import Finding
 from builder.stages.manifests.addresses import address_findings
 from builder.stages.manifests.findings import RUNTIME_CONFLICT, RUNTIME_DOWNLOAD, RUNTIME_REDUNDANT
+from builder.stages.manifests.left_out import conda_finding, java_findings
 from builder.stages.manifests.packages import Contents
 
 _INSTALLING_OPTIONS = ("-r", "--requirement", "-e", "--editable")
@@ -15,8 +16,12 @@ def runtime_env_findings(env: Value, image: Contents) -> Iterator[Finding]:
     if env["image_uri"] or env["container"]:
         return  # It runs in another image.
     yield from address_findings(env, image)
+    yield from java_findings(env, image)
     conda = env["conda"]
-    if conda.is_mapping or conda.text.endswith((".yml", ".yaml")):
+    is_inline = conda.is_mapping or conda.text.endswith((".yml", ".yaml"))
+    if finding := conda_finding(conda, image, is_inline=is_inline):
+        yield finding
+    elif is_inline:
         remedy = f"Bake it in as [envs.NAME] in {image.spec}, and write conda: NAME here."
         yield RUNTIME_DOWNLOAD.at(conda.origin, "every node would build this conda env at start", remedy)
     elif conda.text and not image.env_named(conda.text):

@@ -31,6 +31,7 @@ def sbom_text(targets: Sequence[Target]) -> str:
     )
     if not target.definition.spec.is_hermetic:
         image.properties.add(own_property("hermetic", "false"))
+    image.properties.update(own_property("leave-out", each) for each in lock.left_out)
     bom = Bom(serial_number=uuid.uuid5(uuid.NAMESPACE_OID, f"{target.name} {checksum}"))
     bom.metadata.component, bom.metadata.timestamp = image, None  # type: ignore[assignment]
     bom.metadata.tools.components.add(Component(type=ComponentType.APPLICATION, name="imagebuild"))

@@ -19,7 +19,8 @@ from builder.model.target import Target
 from builder.progress import track
 from builder.project import Project
 from builder.stages.build.image import built_image
-from builder.stages.plan.scripts.trim_wheel import RAY_JAVA
+from builder.stages.build.references import pull
+from builder.stages.plan.scripts.trim_wheel import dropped_by
 from builder.stages.plan.steps import plan_image
 from builder.stages.size.layer_files import Cost, File, read_layer
 from builder.stages.size.owners import Owner, owner_of
@@ -41,6 +42,7 @@ def built_images(project: Project, targets: Sequence[Target], *, each: bool) -> 
 
 
 def measure_image(cache: Cache, target: Target, image: Image) -> SizeReport:
+    pull(cache, image.layers)
     steps, packed = plan_image(target).layers, sum(layer.size for layer in image.layers)
     layers: list[LayerSize] = []
     owned, saved = defaultdict[Owner, Cost](Cost), defaultdict[LeftOut, Cost](Cost)
@@ -103,10 +105,10 @@ def _unlisted(layer: Layer, step: Step) -> Owner:
 
 def _savings(file: File, step: Step, target: Target) -> Iterator[tuple[LeftOut, Cost]]:
     """`leave-out` changes only the conda and pip packages that imagebuild installs."""
-    jars = f"/{target.lock.site_packages}/{RAY_JAVA}"
+    in_site = file.paths[0].partition(f"/{target.lock.site_packages}/")[2]
     if _is_conda_program(file, step, target):
         yield LeftOut.CONDA, file.cost
-    elif isinstance(step, Wheels) and jars in file.paths[0]:
-        yield LeftOut.RAY_JAVA, file.cost
+    elif isinstance(step, Wheels) and (item := dropped_by(in_site)):
+        yield LeftOut(item), file.cost
     elif isinstance(step, Conda | Wheels):
         yield LeftOut.DEBUG_SYMBOLS, file.debug

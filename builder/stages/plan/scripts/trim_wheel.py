@@ -20,8 +20,14 @@ else:
     import debug_symbols
     import wheels
 
-RAY_JAVA = "ray/jars/"
-"""Relative to site-packages. Ray starts without Java support if this folder is absent."""
+
+def dropped_by(path: str) -> str | None:
+    """The item of `leave-out` that drops a whole file. Its path is relative to site-packages."""
+    if path.startswith("ray/jars/"):
+        return "ray-java"  # Ray starts without Java support if this folder is absent.
+    # Only a browser's debugger asks for these. Other packages may fail without theirs, as Django does.
+    is_source_map = path.startswith("ray/dashboard/client/") and path.endswith((".js.map", ".css.map"))
+    return "debug-symbols" if is_source_map else None
 
 
 class Stripped(NamedTuple):
@@ -41,7 +47,7 @@ class TrimmedWheel:
         files: dict[str, tuple[ZipInfo | bytes | Path, bool]] = {}
         changes: dict[str, Stripped | None] = {}
         for path, (content, executable) in installed.items():
-            if "ray-java" in self._left_out and path.startswith(f"{site_packages}/{RAY_JAVA}"):
+            if dropped_by(path.partition(f"{site_packages}/")[2]) in self._left_out:
                 changes[path] = None
             elif isinstance(content, ZipInfo) and (stripped := self._strip(content)):
                 files[path], changes[path] = (stripped.path, executable), stripped
