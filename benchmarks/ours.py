@@ -46,7 +46,7 @@ class Ours:
             variant.link(file, self._cache.files.path(file.sha256))
 
     def build_and_push(self, repository: str) -> float:
-        built = self._run("build", NAME, "--offline", "--no-load", "--push", repository)
+        built = self._run("build", NAME, "--locked", "--no-load", "--push", repository)
         if self._after_first_build is None:
             self._after_first_build = engine_images()
         return built.seconds
@@ -56,7 +56,7 @@ class Ours:
         shutil.copytree(variant.project.root, self._project)
         with (self._project / APP_FILE).open("a") as file:
             file.write("\nEDITED = True\n")
-        arguments = "build", NAME, "--no-load", "--cache-from", repository, "--push", repository
+        arguments = "build", NAME, "--locked", "--no-load", "--cache-from", repository, "--push", repository
         return self._run(*arguments, DOCKER_HOST="unix:///dev/null/no-engine").seconds
 
     def build(self) -> float:
