@@ -98,4 +98,6 @@ def _cells(row: Row, driver: str, ours: list[Figure], theirs: list[Figure]) -> l
 
 
 def _amount(value: float, unit: str, at_least: bool = False) -> str:
-    return f"{'at least ' * at_least}{value:.{2 if value < 10 else 1 if value < 100 else 0}f} {unit}"
+    # Sizes do not vary between runs, so their last digit means something.
+    decimals = 2 if value < 10 else 1 if value < 100 or unit == "MB" else 0
+    return f"{'at least ' * at_least}{value:.{decimals}f} {unit}"
