@@ -4,9 +4,12 @@ import lzma
 import struct
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
+
+from isal import isal_zlib
 
 from builder.adapters.archive import CHUNK, Entry, Slice, read_tar
 from builder.errors import RefusedError
@@ -66,12 +69,14 @@ class ZipMember:
         path = Path(str(self.zip.filename))
         header = b"".join(Slice(path, self.info.header_offset, 30).chunks())
         start = self.info.header_offset + 30 + sum(struct.unpack_from("<HH", header, 26))
-        inflater, crc, size = zlib.decompressobj(-15), 0, 0
-        for packed in Slice(path, start, self.info.compress_size).chunks():
-            plain = inflater.decompress(packed, CHUNK)
-            while packed or plain:
-                crc, size = zlib.crc32(plain, crc), size + len(plain)
-                yield packed, plain
-                packed, plain = b"", inflater.decompress(inflater.unconsumed_tail, CHUNK)
+        # ISA-L inflates twice as fast as zlib, and that is most of the work for a CUDA image.
+        inflater, crc, size = isal_zlib.decompressobj(-15), 0, 0
+        with suppress(isal_zlib.error):  # type: ignore[arg-type]
+            for packed in Slice(path, start, self.info.compress_size).chunks():
+                plain = inflater.decompress(packed, CHUNK)
+                while packed or plain:
+                    crc, size = isal_zlib.crc32(plain, crc), size + len(plain)
+                    yield packed, plain
+                    packed, plain = b"", inflater.decompress(inflater.unconsumed_tail, CHUNK)
         if not inflater.eof or inflater.unused_data or (crc, size) != (self.info.CRC, self.size):
             raise BadZipFile(f"its member {self.info.filename} is damaged")

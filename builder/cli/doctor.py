@@ -7,7 +7,7 @@ _MARKS = {"passed": "✓", "warning": "!", "failed": "✗"}
 
 
 def doctor(context: typer.Context, as_json: Json = False, verbose: Verbose = False) -> None:
-    """Test the engine, the cache, the solvers and each package source. Exits 3 if one fails.
+    """Test each route that a build can take, the cache, the solvers and each source. Exits 3 if one fails.
 
     \b
     Example:

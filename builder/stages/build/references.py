@@ -13,6 +13,7 @@ from builder.model.oci import Layer
 from builder.model.reference import Reference
 from builder.progress import log
 from builder.stages.build import records
+from builder.stages.build.disk import require_free
 
 if TYPE_CHECKING:
     from builder.adapters.registry import Repository
@@ -38,6 +39,7 @@ def pull(cache: Cache, layers: Iterable[Layer]) -> None:
     for name, held in _by_repository(cache, layers).items():
         from builder.adapters.download import Download, download_all
 
+        require_free({cache.folder("partial"): sum(layer.size for layer in held)})
         blob = _repository(name).blob
         downloads = [
             Download(f"the layer {each.name}", name, each.digest, each.size, partial(blob, each.digest))

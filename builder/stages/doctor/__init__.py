@@ -4,7 +4,9 @@ import shutil
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from typing import Literal
 from urllib.request import getproxies
@@ -13,14 +15,18 @@ from builder.adapters import http
 from builder.adapters.engine import connect
 from builder.adapters.index import project_files
 from builder.adapters.process import run
+from builder.adapters.rootfs.container import Route
+from builder.adapters.rootfs.routes import LIMITS_OF_CHROOT
 from builder.adapters.sources import debian
 from builder.adapters.sources.addresses import Sources
 from builder.errors import ImagebuildError, SurroundingsError
+from builder.model.building import EngineChoice
 from builder.model.platform import Platform
 from builder.model.sources import PYPI
 from builder.model.spec import Base
 from builder.model.wording import human_size
 from builder.project import Project
+from builder.stages.build.routes import refusal
 
 # Room for the downloads, layers and scratch files of an image without CUDA.
 _LITTLE_DISK_BYTES = 5_000_000_000
@@ -41,7 +47,8 @@ class _WarningError(SurroundingsError):
 def diagnose(project: Project) -> list[Diagnosis]:
     sources = Sources(project.settings, project.cache)
     checks: dict[str, Callable[[], str]] = {
-        "engine": _engine,
+        "engine": lambda: _engine(project),
+        **{route.value: partial(_route, project, route) for route in Route},
         "cache": lambda: _cache(project),
         "solvers": _solvers,
         "certificates": http.ca_bundle,
@@ -66,9 +73,37 @@ def _run_check(name: str, check: Callable[[], str]) -> Diagnosis:
         return Diagnosis(name, "failed", f"{error.filename}: {error.strerror}", remedy)
 
 
-def _engine() -> str:
-    engine = connect()
+def _engine(project: Project) -> str:
+    try:
+        engine = connect()
+    except SurroundingsError as error:
+        if project.settings.engine == EngineChoice.DOCKER or not _has_route(project):
+            raise
+        raise _WarningError(
+            f"{error.cause}; build does without it, but verify cannot", error.remedy
+        ) from None
     return f"version {engine.version}, runs {' and '.join(each for each in Platform if engine.can_run(each))}"
+
+
+def _has_route(project: Project) -> bool:
+    with suppress(OSError):
+        return not all(refusal(route, Platform.of_machine(), project.cache.root) for route in Route)
+    return False
+
+
+def _route(project: Project, route: Route) -> str:
+    """A route that does not work is a failure only if the settings leave no other."""
+    try:
+        refusals = {platform: refusal(route, platform, project.cache.root) for platform in Platform}
+    except OSError:
+        raise _WarningError(
+            "not tried, because the cache cannot be written", "Mend the cache first."
+        ) from None
+    if error := refusals[Platform.of_machine()]:
+        is_needed = project.settings.engine == EngineChoice.NONE and not _has_route(project)
+        raise (SurroundingsError if is_needed else _WarningError)(error.cause, error.remedy)
+    platforms = " and ".join(platform for platform, error in refusals.items() if not error)
+    return f"builds {platforms} with no engine" + f"; {LIMITS_OF_CHROOT}" * (route is Route.CHROOT)
 
 
 def _cache(project: Project) -> str:
