@@ -13,9 +13,9 @@ from pydantic import ValidationError
 
 from builder.adapters import process
 from builder.adapters.apt_host import AptHost, apt_host
-from builder.adapters.cache import Cache
 from builder.adapters.credentials import login_for
 from builder.adapters.http import ca_bundle, shown_url
+from builder.adapters.settings import Settings
 from builder.adapters.sources import debian
 from builder.adapters.sources.apt_repository import Suite, Vendor
 from builder.errors import InputError, SurroundingsError
@@ -235,7 +235,7 @@ def _root(suite: Suite) -> str:
 
 
 @contextmanager
-def private_apt(cache: Cache, system: System) -> Iterator[Apt]:
+def private_apt(settings: Settings, system: System) -> Iterator[Apt]:
     """Yield an apt with up-to-date package lists, whose signatures it has verified."""
     arch, vendors = system.platform.arch, system.vendors
     for vendor in vendors:
@@ -245,7 +245,7 @@ def private_apt(cache: Cache, system: System) -> Iterator[Apt]:
     # apt takes the first login whose address is a prefix, so the longest goes first.
     urls = [*system.archives.values(), *(vendor.suite.url for vendor in vendors)]
     urls.sort(key=lambda url: -len(without_login(url)))
-    with apt_host(cache, name) as host:
+    with apt_host(settings, name) as host:
         inherited = "".join(_INHERITED.findall(host.run(["apt-config", "dump"]).stdout))
         bundle = Path(ca_bundle())
         texts = {

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from builder.adapters import process
 from builder.adapters.archive import Entry, Inline, tar_stream
 from builder.adapters.cache import Cache
+from builder.adapters.debian_image import official_container
 from builder.adapters.files import write_file
 from builder.adapters.http import tool_environment
+from builder.adapters.settings import Settings
 from builder.adapters.sources import debian
 
 _FOLDERS = ("lists/partial", "archives/partial", "apt.conf.d", "preferences.d", "sources.list.d")
@@ -23,9 +25,9 @@ class AptHost:
     run: Callable[[Sequence[str]], process.Finished]
 
 
-def apt_host(cache: Cache, name: str) -> AbstractContextManager[AptHost]:
+def apt_host(settings: Settings, name: str) -> AbstractContextManager[AptHost]:
     """On a Debian host, the folder called `name` keeps its package lists between runs."""
-    return _on_host(cache, name) if debian.host_is_debian() else _in_container()
+    return _on_host(Cache(settings.cache_dir), name) if debian.host_is_debian() else _in_container(settings)
 
 
 @contextmanager
@@ -48,10 +50,10 @@ def _on_host(cache: Cache, name: str) -> Iterator[AptHost]:
 
 
 @contextmanager
-def _in_container() -> Iterator[AptHost]:
+def _in_container(settings: Settings) -> Iterator[AptHost]:
     folder = "/var/tmp/imagebuild"
     env = {name: value for name, value in tool_environment().items() if name.endswith("_proxy")}
-    with debian.official_container() as container:
+    with official_container(settings) as container:
 
         def write(files: Mapping[str, bytes]) -> None:
             container.upload(folder, tar_stream(Entry(name, Inline(data)) for name, data in files.items()))

@@ -83,9 +83,9 @@ def test_list_shows_a_table_and_an_empty_project_how_to_start(run, tmp_path):
     assert "imagebuild init" in run("-C", tmp_path / "lockfiles", "list").ok().stdout
 
 
-def test_with_no_daemon_build_says_so_and_render_works(run, tmp_path):
+def test_with_no_daemon_a_build_that_asks_for_one_says_so_and_render_works(run, tmp_path):
     nobody = {"DOCKER_HOST": f"unix://{tmp_path}/absent.sock"}
-    done = run("build", **nobody)
+    done = run("build", "--engine", "docker", **nobody)
     assert (done.code, done.stderr.splitlines()[0]) == (3, "error: no Docker daemon answers")
     run("render", **nobody).ok()
 

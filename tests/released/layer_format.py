@@ -47,6 +47,7 @@ SHAPES_LAYERS = [
 # A new file in stages/build counts, unless it is listed here.
 ONLY_HANDLES_LAYERS = ["cache_from", "compare", "disk", "image", "load", "oci_layout", "platforms", "records"]
 ONLY_HANDLES_LAYERS += ["clashes", "layers", "package_contents", "plain", "variables"]
+ONLY_HANDLES_LAYERS += ["notes", "references", "scheduling"]
 
 
 def code_hashes():

@@ -135,7 +135,9 @@ class Sources:
             return debian.archives_of_host()
         archives: dict[str, str] | None = self._cache.read_record("sources", "debian")
         if not archives:
-            archives = debian.archives_of_official_image()
+            from builder.adapters.debian_image import archives_of_official_image
+
+            archives = archives_of_official_image(self._settings)
             self._cache.write_record("sources", "debian", archives)
         return archives
 

@@ -5,15 +5,10 @@ import re
 import shutil
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from builder.errors import SurroundingsError
-from builder.progress import track
-
-if TYPE_CHECKING:
-    from builder.adapters.engine import Container
 
 DEBIAN, SECURITY = "debian", "debian-security"
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
@@ -41,29 +36,6 @@ def archives_of_host() -> dict[str, str]:
         with suppress(OSError):
             texts.append(path.read_text(errors="replace"))
     return archives_in("\n\n".join(texts))
-
-
-def archives_of_official_image() -> dict[str, str]:
-    with official_container() as container:
-        listed = container.run(["sh", "-c", "sed -s '$G' /etc/apt/sources.list /etc/apt/sources.list.d/*"])
-    return archives_in(listed.stdout)
-
-
-@contextmanager
-def official_container() -> Iterator["Container"]:
-    """Start a Debian container on the host's network, so that it reaches a mirror or proxy on loopback."""
-    from builder.adapters.engine import connect, engine_errors
-
-    try:
-        engine = connect()
-        if not engine.inspect(OFFICIAL_IMAGE):
-            with track(f"Pull {OFFICIAL_IMAGE}"), engine_errors(f"pull {OFFICIAL_IMAGE}"):
-                engine.api.pull(OFFICIAL_IMAGE)
-    except SurroundingsError as error:
-        cause = f"this machine is not Debian, so apt runs in {OFFICIAL_IMAGE}, but {error.cause}"
-        raise SurroundingsError(cause, error.remedy) from None
-    with engine.container(OFFICIAL_IMAGE, ["sleep", "3600"], network="host", user="root") as container:
-        yield container
 
 
 def archives_in(sources: str) -> dict[str, str]:

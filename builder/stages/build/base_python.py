@@ -5,6 +5,7 @@ import json
 from contextlib import closing
 from typing import Any
 
+from builder.adapters.routes import choose_route
 from builder.adapters.sources.fetcher import Fetcher
 from builder.errors import InputError, SurroundingsError
 from builder.model.definition import Definition
@@ -14,7 +15,6 @@ from builder.model.platform import Platform
 from builder.progress import track
 from builder.project import Project
 from builder.stages.build.base_layers import base_layers, base_variables
-from builder.stages.build.routes import choose_route
 from builder.stages.build.runner import Runners
 from builder.stages.plan.configuration import python_variables
 from builder.stages.plan.entries import input_entries
@@ -30,7 +30,7 @@ def read_base(project: Project, definition: Definition, platform: Platform, base
     key = hashlib.sha256(repr([base.manifest.sha256, scripts(_SCRIPT)]).encode()).hexdigest()
     if not (found := project.cache.read_record("base-pythons", key)):
         try:
-            choose_route(project, platform)
+            choose_route(project.settings, platform)
         except SurroundingsError as error:
             cause = f'python = "base" means that lock must run the base image\'s Python, but {error.cause}'
             raise SurroundingsError(cause, error.remedy, definition.origin("python")) from None

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from builder.adapters.cache import Cache
 from builder.adapters.files import file_sha256
+from builder.adapters.routes import engine_of, engine_or_reason
 from builder.adapters.sources.fetcher import Fetcher
 from builder.errors import RefusedError, SurroundingsError, shown
 from builder.model import layering
@@ -26,7 +27,6 @@ from builder.stages.build.layers import OnLayer, layers_of
 from builder.stages.build.load import assemble, load_image
 from builder.stages.build.local_wheels import current_plan, unbuilt_below, with_local_wheels
 from builder.stages.build.notes import notes_of, remembered_notes
-from builder.stages.build.routes import engine_of, engine_or_reason
 from builder.stages.build.steps import bytecode_key
 from builder.stages.build.variables import with_known_variables, with_variables
 from builder.stages.fetch.context import has_context, is_current, remove_context
@@ -92,7 +92,7 @@ def _build_image(
 
 
 def _engine_to_load(project: Project, target: Target) -> "Engine | None":
-    if not (engine := engine_of(project)) and project.settings.engine == EngineChoice.AUTO:
+    if not (engine := engine_of(project.settings)) and project.settings.engine == EngineChoice.AUTO:
         log.warning("%s will not be loaded into an engine: %s", target, engine_or_reason())
     return engine
 

@@ -3,19 +3,19 @@
 import sys
 import time
 
+from builder.adapters.routes import choose_route, engine_of
 from builder.errors import SurroundingsError
 from builder.model.building import EngineChoice
 from builder.model.definition import Definition
 from builder.model.platform import Platform
 from builder.progress import log
 from builder.project import Project, Selection
-from builder.stages.build.routes import choose_route, engine_of
 
 
 def runnable(project: Project, selection: Selection, *, will_load: bool) -> list[tuple[Definition, Platform]]:
     chosen = project.select(selection)
     needs_engine = will_load or sys.platform != "linux" or project.settings.engine == EngineChoice.DOCKER
-    engine = engine_of(project) if needs_engine else None
+    engine = engine_of(project.settings) if needs_engine else None
     native = engine.platform if engine else Platform.of_machine()
     asked = {platform for _, platform in chosen}
     # The emulation test takes a second. Reuse a recent failure, unless that would leave nothing to build.
@@ -38,7 +38,7 @@ def runnable(project: Project, selection: Selection, *, will_load: bool) -> list
 
 def _refusal(project: Project, platform: Platform, key: str) -> SurroundingsError | None:
     try:
-        choose_route(project, platform)
+        choose_route(project.settings, platform)
     except SurroundingsError as error:
         project.cache.write_record("not-emulated", key, time.time() + 600)
         return error

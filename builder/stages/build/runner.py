@@ -8,6 +8,7 @@ from threading import Lock
 from typing import TYPE_CHECKING, Protocol
 
 from builder.adapters.rootfs.container import Route
+from builder.adapters.routes import choose_route, engine_of
 from builder.model.oci import Layer
 from builder.model.platform import Platform
 from builder.once import Once
@@ -15,7 +16,6 @@ from builder.project import Project
 from builder.stages.build.container import BuildContainer
 from builder.stages.build.engine_runner import EngineRunner
 from builder.stages.build.local_runner import LocalRunner
-from builder.stages.build.routes import choose_route, engine_of
 
 if TYPE_CHECKING:
     from builder.adapters.engine import Engine
@@ -40,7 +40,7 @@ class Runners:
         self._started: dict[object, Runner] | None = {}
 
     def quickest(self) -> Runner:
-        return self._runner(self._once("route", lambda: choose_route(self._project, self._platform)))
+        return self._runner(self._once("route", lambda: choose_route(self._project.settings, self._platform)))
 
     def for_whole_image(self) -> Runner:
         """An engine that gets the image unpacks its layers anyway, and still has them at the next build."""
@@ -62,7 +62,7 @@ class Runners:
                 runners.enter_context(closing(runner))
 
     def _loading_engine(self) -> "Engine | None":
-        return self._once("engine", lambda: engine_of(self._project)) if self._will_load else None
+        return self._once("engine", lambda: engine_of(self._project.settings)) if self._will_load else None
 
     def _runner(self, route: "Route | Engine") -> Runner:
         with self._lock:

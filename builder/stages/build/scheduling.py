@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from builder.adapters.routes import engine_of
 from builder.adapters.sources.fetcher import Fetcher
 from builder.model.building import BuildOptions
 from builder.model.downloads import Downloaded
@@ -16,7 +17,6 @@ from builder.model.plan import BaseImage, LocalWheel, Plan, Step, Wheels
 from builder.model.target import Target
 from builder.project import Project
 from builder.stages.build.disk import require_space
-from builder.stages.build.routes import engine_of
 from builder.stages.build.runner import Runners
 from builder.stages.build.steps import Build
 
@@ -68,7 +68,7 @@ def _starts_with_download(plan: Plan) -> bool:
 @contextmanager
 def _building(work: Work, threads: int) -> Iterator[tuple[Build, ThreadPoolExecutor]]:
     project, options = work.project, work.options
-    require_space(project.cache, engine_of(project) if options.load else None, work.missing)
+    require_space(project.cache, engine_of(project.settings) if options.load else None, work.missing)
     with project.cache.scratch() as scratch:
         runners = Runners(project, work.plan.platform, scratch, will_load=options.load)
         build = Build(work.plan, work.ready, work.missing, runners, project.cache, scratch, options)

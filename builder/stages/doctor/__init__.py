@@ -16,7 +16,8 @@ from builder.adapters.engine import connect
 from builder.adapters.index import project_files
 from builder.adapters.process import run
 from builder.adapters.rootfs.container import Route
-from builder.adapters.rootfs.routes import LIMITS_OF_CHROOT
+from builder.adapters.rootfs.trial import LIMITS_OF_CHROOT
+from builder.adapters.routes import refusal
 from builder.adapters.sources import debian
 from builder.adapters.sources.addresses import Sources
 from builder.errors import ImagebuildError, SurroundingsError
@@ -26,7 +27,6 @@ from builder.model.sources import PYPI
 from builder.model.spec import Base
 from builder.model.wording import human_size
 from builder.project import Project
-from builder.stages.build.routes import refusal
 
 # Room for the downloads, layers and scratch files of an image without CUDA.
 _LITTLE_DISK_BYTES = 5_000_000_000

@@ -23,7 +23,7 @@ LAYER = "pip-numpy"
 
 @pytest.fixture
 def unfinished(serve, serve_image):
-    """One step has to be built again, in the engine."""
+    """One step has to be built again."""
     serve.cache.blobs.path(digests(serve_image)[LAYER]).unlink()
     shutil.rmtree(serve.cache.root / "records/blobs")
     return serve
@@ -51,7 +51,7 @@ def damage(path, *, unseen=False):
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM], ids=lambda number: number.name)
 def test_a_build_that_is_killed_in_the_middle(unfinished, serve_image, number):
     with subprocess.Popen(
-        [sys.executable, "-m", "builder", "build", "--no-load"],
+        [sys.executable, "-m", "builder", "build", "--no-load", "--engine", "docker"],
         cwd=unfinished.root,
         env=os.environ | {"IMAGEBUILD_CACHE_DIR": str(unfinished.cache.root)},
         stderr=subprocess.PIPE,
@@ -124,6 +124,15 @@ def test_a_layer_that_rotted_unseen_is_found_when_it_is_loaded(serve, tmp_path):
     image = serve.run("build", "--json").ok().json["images"][0]
     connect().remove_image(image["tag"])
     assert (rebuilt(image), image["digest"]) == (["app"], good["digest"])
+
+
+def test_a_rotten_layer_that_a_step_would_run_on_is_made_again(serve):
+    serve.set(copy=[{"from": "../images", "to": "/app"}], run=[{"command": "cat /app/*.yml > /etc/read"}])
+    good = serve.build()
+    damage(serve.cache.blobs.path(digests(good)["settings"]), unseen=True)
+    serve.cache.blobs.path(digests(good)["run-1"]).unlink()
+    image = serve.build("--engine", "none")
+    assert (rebuilt(image), image["digest"]) == (["settings", "run-1"], good["digest"])
 
 
 def test_too_little_disk_is_found_before_the_build_with_the_figure(unfinished):

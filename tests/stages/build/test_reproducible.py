@@ -23,14 +23,14 @@ from tests.stages.build.conftest import PLATFORM, SAMPLE, Copy, digests, rebuilt
 @pytest.mark.engine
 @pytest.mark.online
 @pytest.mark.parametrize("machine", ["this", pytest.param("one core next year", marks=pytest.mark.slow)])
-def test_a_cold_offline_build_in_other_surroundings_gives_the_same_digest(
+def test_a_cold_offline_build_in_the_engine_and_other_surroundings_gives_the_same_digest(
     serve_project, serve_image, tmp_path, machine
 ):
     other = () if machine == "this" else (*surroundings.one_core(), *surroundings.next_year())
     copy = Copy.of(serve_project, tmp_path / "an other földer")
     copy.move_to_own_cache()
     image = copy.build(
-        *("--offline", "--no-cache"),
+        *("--offline", "--no-cache", "--engine", "docker"),
         env={"TZ": "KIRITIMATI-14", **surroundings.ASCII_LOCALE},
         wrapper=(*surroundings.no_network(), *surroundings.umask("077"), *other),
     )
@@ -122,7 +122,9 @@ def test_podman_gives_dockers_digest(sample, podman, tmp_path):
     expected = sample.build()
     copy = Copy(sample.root, sample.name, sample.cache)
     copy.move_to_own_cache()
-    image = copy.run("build", "--json", env={"DOCKER_HOST": podman}).ok().json["images"][0]
+    image = (
+        copy.run("build", "--json", "--engine", "docker", env={"DOCKER_HOST": podman}).ok().json["images"][0]
+    )
     assert rebuilt(image) == list(digests(image))
     assert digests(image) == digests(expected)
     assert (image["id"], image["digest"]) == (expected["id"], expected["digest"])

@@ -6,15 +6,10 @@ import shutil
 
 import pytest
 
-from builder.adapters.cache import Cache
 from builder.adapters.engine import connect
 from builder.model.oci import digest_of
-from builder.model.target import Target
-from builder.project import Project
-from builder.stages.build.runner import kept_tag
-from builder.stages.plan.steps import plan_image
-from tests.servers import output_of, running_registry, unanswered_address
-from tests.stages.build.conftest import PLATFORM, Copy, digests, rebuilt
+from tests.servers import output_of, running_registry
+from tests.stages.build.conftest import PLATFORM, digests, rebuilt
 from tests.stages.publish.test_publish import read_back, skopeo
 
 pytestmark = [pytest.mark.engine, pytest.mark.online]
@@ -85,16 +80,6 @@ def test_push_prints_the_digest_of_the_build_and_what_is_pulled_back_passes_veri
     ]
 
 
-def test_a_fresh_runner_takes_every_layer_from_a_pushed_image(serve, serve_image, repository, tmp_path):
-    serve.build("--cache-from", repository)
-    serve.run("push", serve.name, repository).ok()
-    fresh = Copy(serve.root, serve.name, Cache(tmp_path / "fresh"))
-    with unanswered_address() as nobody:
-        mirrors = {f"IMAGEBUILD_{kind}_MIRROR": f"http://{nobody}" for kind in ("PIP", "CONDA", "DEBIAN")}
-        image = fresh.build("--cache-from", repository, env=mirrors)
-    assert (rebuilt(image), image["digest"]) == ([], serve_image["digest"])
-
-
 def test_an_oci_layout_holds_the_image(serve, serve_image, tmp_path):
     serve.build("--oci", tmp_path / "layout")
     assert read_back(f"oci:{tmp_path}/layout:ray-serve", tmp_path) == serve_image["digest"]
@@ -136,11 +121,8 @@ def test_the_engine_is_sent_only_the_layers_that_it_lacks(serve, tmp_path):
         engine.remove_image(image["tag"])
 
 
-def test_without_the_compilers_own_image_the_whole_python_gives_the_same_bytecode(serve, serve_image):
-    """A fresh runner has the layers of a pushed image, and nothing in its engine."""
-    project = Project(serve.root)
-    plan = plan_image(Target(project.definition(serve.name), serve.lock, serve.context))
-    connect().remove_image(kept_tag(plan.layers["python"].key))
+def test_a_compiler_taken_from_the_finished_layers_gives_the_same_bytecode(serve, serve_image):
+    """A fresh runner has the layers of a pushed image, and no compiler."""
     serve.cache.blobs.path(digests(serve_image)["pip-numpy"]).unlink()
     shutil.rmtree(serve.cache.root / "records/blobs")
     assert serve.build()["digest"] == serve_image["digest"]

@@ -1,23 +1,27 @@
 """Locks of real packages, from the real registries."""
 
 import gzip
+import os
 import shutil
 import subprocess
 import tarfile
+from pathlib import Path
 
 import pytest
 import requests
 from uv import find_uv_bin
 
 from builder.adapters.engine import connect
-from builder.adapters.sources.debian import OFFICIAL_IMAGE
+from builder.adapters.sources.debian import DEBIAN, OFFICIAL_IMAGE, archives_of_host
 from builder.model.cuda import cuda_facts
 from builder.model.lock import PipPackage
 from builder.model.platform import Platform
+from builder.model.reference import DEFAULT_REGISTRY
 from builder.project import Project
+from tests.base_images import push_image
 from tests.conftest import REPOSITORY
 from tests.indexes import Index, commit
-from tests.servers import PASSWORD, USER, free_port, listening, running_proxy
+from tests.servers import PASSWORD, USER, free_port, listening, output_of, running_proxy, running_registry
 
 HERE = Platform.of_machine()
 SCM_PROJECT = """
@@ -50,6 +54,30 @@ def test_a_host_without_apt_locks_the_same_debian_in_a_container(imagebuild, tmp
         locks.append(Project(project).read_lock("app", HERE).debian)
     assert locks[0] == locks[1]
     assert "git" in {package.name for package in locks[1].group("apt")}
+
+
+@pytest.mark.slow
+@pytest.mark.online
+@pytest.mark.skipif(os.geteuid() != 0, reason="debootstrap needs root")
+def test_a_host_with_neither_apt_nor_an_engine_locks_the_same_debian(imagebuild, tmp_path):
+    mirror = archives_of_host()[DEBIAN]
+    output_of("debootstrap", "--variant=minbase", "bookworm", tmp_path / "root", mirror)
+    output_of("tar", "-C", tmp_path / "root", "-czf", tmp_path / "layer", "--exclude=*.deb", ".")
+    layer = {
+        "digest": Project()
+        .cache.blobs.adopt(Path(shutil.move(tmp_path / "layer", Project().cache.root)))
+        .name
+    }
+    locks = []
+    with running_registry(tmp_path / "registry") as registry:
+        push_image(f"{registry}/library/{OFFICIAL_IMAGE}", [layer], {}, {})
+        bare = {"PATH": tmp_path, "IMAGEBUILD_ENGINE": "none", "IMAGEBUILD_CACHE_DIR": tmp_path / "cache"}
+        bare |= {"IMAGEBUILD_DOWNLOAD_MIRRORS": f"{DEFAULT_REGISTRY}={registry}"}
+        for name, env in (("here", {}), ("bare", bare)):
+            project = project_with(tmp_path / name, "3.11", "2.44.1", [], '[packages]\napt = ["git"]\n')
+            imagebuild(project, "lock", env=env).ok()
+            locks.append(Project(project).read_lock("app", HERE).debian)
+    assert locks[0] == locks[1]
 
 
 def test_the_committed_torch_lock_is_current_and_renders(imagebuild, tmp_path):

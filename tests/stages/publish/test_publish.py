@@ -6,6 +6,7 @@ import random
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -14,8 +15,11 @@ from builder.adapters.cache import Cache
 from builder.errors import InputError, RefusedError, SurroundingsError
 from builder.model import oci
 from builder.model.platform import Platform
-from builder.stages.build.cache_from import pull_blobs, pushed_layers
+from builder.model.reference import Reference
+from builder.stages.build import records
+from builder.stages.build.cache_from import pushed_layers
 from builder.stages.build.oci_layout import write_oci_layout
+from builder.stages.build.references import pull
 from builder.stages.publish.push import push_images
 from tests import servers
 from tests.servers import BASIC, PASSWORD, USER, Reply, Server, relay, running_registry
@@ -52,6 +56,16 @@ def read_back(source, folder, *options):
         f"dir:{folder}/copy",
     )
     return oci.digest_of((folder / "copy/manifest.json").read_bytes())
+
+
+def refer_to(cache, reference, layers):
+    for layer in layers:
+        records.remember_repository(cache, layer.digest, Reference.parse(reference).name)
+
+
+def pull_blobs(cache, reference, layers):
+    refer_to(cache, reference, layers)
+    pull(cache, layers)
 
 
 def log_in(tmp_path, **config):
@@ -108,7 +122,7 @@ def test_several_platforms_go_under_one_index_in_one_order(cache, image, registr
     report = push_images(cache, "serve", [arm, image], f"{registry}/serve")
     assert push_images(cache, "serve", [image, arm], f"{registry}/serve").reference == report.reference
     assert report.reference.endswith(read_back(f"docker://{registry}/serve:latest", tmp_path))
-    assert pushed_layers(report.reference, Platform.ARM64) == list(arm.layers)
+    assert pushed_layers(cache, report.reference, Platform.ARM64) == list(arm.layers)
 
 
 def test_dockers_login_is_used_and_netrc_is_not(cache, image, guarded, tmp_path):
@@ -240,7 +254,7 @@ def test_after_kill_9_no_tag_exists_and_the_next_push_sends_the_rest(cache, imag
         servers.wait_until(lambda: len(stored) == 2)
         push.kill()
     killed.set()
-    assert pushed_layers(f"{registry}/serve", Platform.AMD64) == []
+    assert pushed_layers(cache, f"{registry}/serve", Platform.AMD64) == []
     assert push_images(cache, "serve", [image], f"{registry}/serve").bytes_pushed == held.size
     assert read_back(f"docker://{registry}/serve", tmp_path) == image.digest
 
@@ -265,17 +279,20 @@ def test_a_layer_that_rotted_in_the_cache_is_dropped(cache, image, registry, tmp
 
 def test_a_fresh_cache_takes_layers_back_from_a_pushed_image(cache, image, registry, tmp_path):
     push_images(cache, "serve", [image], f"{registry}/serve")
-    fresh, layers = Cache(tmp_path / "fresh"), pushed_layers(f"{registry}/serve", Platform.AMD64)
+    fresh, layers = Cache(tmp_path / "fresh"), pushed_layers(cache, f"{registry}/serve", Platform.AMD64)
     pull_blobs(fresh, f"{registry}/serve", layers)
     assert layers == list(image.layers)
     assert all(fresh.blobs.verify(layer.digest) for layer in layers)
-    assert pushed_layers(f"{registry}/serve", Platform.ARM64) == []
+    assert pushed_layers(cache, f"{registry}/serve", Platform.ARM64) == []
 
 
-def test_an_absent_image_or_registry_is_only_a_note(registry, caplog):
+def test_an_absent_image_or_registry_is_only_a_note(cache, registry, caplog):
     caplog.set_level("INFO")
     with servers.unanswered_address() as nobody:
-        assert [pushed_layers(f"{host}/serve", Platform.AMD64) for host in (registry, nobody)] == [[], []]
+        assert [pushed_layers(cache, f"{host}/serve", Platform.AMD64) for host in (registry, nobody)] == [
+            [],
+            [],
+        ]
     assert "does not exist yet" in caplog.text
     assert "connection refused" in caplog.text
 
@@ -290,12 +307,12 @@ def test_a_pulled_layer_with_other_content_is_refused(image, tmp_path):
     assert not any(fresh.blobs.has(layer.digest) for layer in image.layers)
 
 
-def test_a_manifest_whose_digest_is_a_path_gives_no_layers(image, caplog):
+def test_a_manifest_whose_digest_is_a_path_gives_no_layers(cache, image, caplog):
     manifest = image.manifest.replace(image.layers[0].digest.encode(), b"sha256:../../outside")
     with Server(
         lambda request: Reply(body=image.config if "/blobs/" in request.path else manifest)
     ) as registry:
-        assert pushed_layers(f"{registry.address}/serve", Platform.AMD64) == []
+        assert pushed_layers(cache, f"{registry.address}/serve", Platform.AMD64) == []
     assert "malformed" in caplog.text
 
 
@@ -328,3 +345,28 @@ def test_a_folder_with_other_things_is_not_made_a_layout(cache, image, tmp_path,
     with pytest.raises(InputError, match="other than an OCI layout"):
         write_oci_layout(cache, "serve", [image], tmp_path / target)
     assert [path.read_text() for path in (tmp_path / "out").iterdir()] == ["mine"]
+
+
+@pytest.mark.parametrize(
+    ("name", "note"), [("activations", '{"variables": 1}'), ("paths", '{"home": 1}'), ("paths", "{")]
+)
+def test_a_manifest_with_a_malformed_note_gives_no_layers(cache, image, registry, caplog, name, note):
+    noted = replace(image, annotations={f"dev.imagebuild.record.{name}.{'0' * 64}": note})
+    push_images(cache, "serve", [noted], f"{registry}/serve")
+    assert pushed_layers(cache, f"{registry}/serve", Platform.AMD64) == []
+    assert "malformed" in caplog.text
+
+
+def test_layers_by_reference_are_mounted_with_a_token_and_copied_to_another_registry(
+    cache, image, registry, tmp_path
+):
+    fresh = Cache(tmp_path / "fresh")
+    with (
+        servers.TokenService(tmp_path) as tokens,
+        running_registry(tmp_path / "guarded", auth=tokens.auth) as guarded,
+    ):
+        log_in(tmp_path, auths={guarded: {"auth": BASIC.removeprefix("Basic ")}})
+        refer_to(fresh, push_images(cache, "serve", [image], f"{guarded}/first").reference, image.layers)
+        assert push_images(fresh, "serve", [image], f"{guarded}/second").bytes_pushed == len(image.config)
+        push_images(fresh, "serve", [image], f"{registry}/serve")
+    assert read_back(f"docker://{registry}/serve", tmp_path) == image.digest

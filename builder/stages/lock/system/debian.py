@@ -66,7 +66,7 @@ def solve_debian(
         return LockedDebian(release=release, packages=groups.packages, tools=tools)
 
     title = f"{(base.distribution if base else DEBIAN).title()} {release} for {platform}"
-    with track(f"Solve {title}"), private_apt(project.cache, system) as apt:
+    with track(f"Solve {title}"), private_apt(project.settings, system) as apt:
         try:
             return _solve_keeping(apt, solve, exact, kept)
         except UnsolvedListError as error:

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 from packaging.requirements import Requirement
@@ -133,8 +134,9 @@ def test_computed_dependencies_are_locked_and_follow_the_wheel(app):
     assert "helper" not in lock().versions()
 
 
-def test_computed_dependencies_are_refused_without_an_engine(app, monkeypatch, tmp_path):
+def test_computed_dependencies_are_refused_if_nothing_can_run_their_build(app, monkeypatch, tmp_path):
     write_app(app, "backend", project='name = "app"\ndynamic = ["dependencies"]')
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/absent.sock")
+    project = replace(app.project, settings=replace(app.project.settings, engine="docker"))
     with pytest.raises(SurroundingsError, match=r"toml:6: app computes its dependencies, so lock must build"):
-        pipeline.lock(app.project, Selection(), LockOptions())
+        pipeline.lock(project, Selection(), LockOptions())

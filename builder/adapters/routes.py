@@ -6,24 +6,24 @@ from typing import TYPE_CHECKING
 
 from builder.adapters.cache import Cache
 from builder.adapters.rootfs.container import Route
-from builder.adapters.rootfs.routes import LIMITS_OF_CHROOT, try_route
+from builder.adapters.rootfs.trial import LIMITS_OF_CHROOT, try_route
+from builder.adapters.settings import Settings
 from builder.errors import SurroundingsError
 from builder.model.building import EngineChoice
 from builder.model.platform import Platform
 from builder.progress import log
-from builder.project import Project
 
 if TYPE_CHECKING:
     from builder.adapters.engine import Engine
 
 
-def engine_of(project: Project) -> "Engine | None":
+def engine_of(settings: Settings) -> "Engine | None":
     """The engine, if the build may use one and it answers. Only `--engine docker` insists on it."""
-    if project.settings.engine == EngineChoice.NONE:
+    if settings.engine == EngineChoice.NONE:
         return None
     if not isinstance(found := engine_or_reason(), SurroundingsError):
         return found
-    if project.settings.engine == EngineChoice.DOCKER:
+    if settings.engine == EngineChoice.DOCKER:
         raise found
     return None
 
@@ -37,14 +37,14 @@ def engine_or_reason() -> "Engine | SurroundingsError":
         return error
 
 
-def choose_route(project: Project, platform: Platform) -> "Route | Engine":
+def choose_route(settings: Settings, platform: Platform) -> "Route | Engine":
     """Namespaces are the quickest. Chroot is as quick, but comes last because it confines a step less."""
-    choice, folder = project.settings.engine, project.cache.root
+    choice, folder = settings.engine, settings.cache_dir
     may_be_local = choice != EngineChoice.DOCKER
     if may_be_local and not refusal(Route.NAMESPACES, platform, folder):
         log.debug("steps run in namespaces")
         return Route.NAMESPACES
-    if (engine := engine_of(project)) and engine.can_run(platform):
+    if (engine := engine_of(settings)) and engine.can_run(platform):
         log.debug("steps run in the engine")
         return engine
     if may_be_local and not refusal(Route.CHROOT, platform, folder):
