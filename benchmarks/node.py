@@ -49,7 +49,7 @@ def obstacle() -> str | None:
 
 
 def first_task(storage: Path, image: str, folder: Path) -> FirstTask:
-    """`storage` is that of a docker-registry, and `image` is REPOSITORY@DIGEST in it."""
+    """`storage` is that of a docker-registry, and `image` is REPOSITORY:TAG or REPOSITORY@DIGEST in it."""
     done = timed(*_UNSHARE, sys.executable, "-m", __name__, storage, image, folder, cwd=REPOSITORY, limit=600)
     if done.cut_short:
         raise BenchmarkError(f"{image} returned no task in ten minutes:\n{done.stderr[-3000:]}")

@@ -45,8 +45,8 @@ class Ours:
         for file in variant.lock.files():
             variant.link(file, self._cache.files.path(file.sha256))
 
-    def build_and_push(self, repository: str) -> float:
-        built = self._run("build", NAME, "--locked", "--no-load", "--push", repository)
+    def build_and_push(self, repository: str, *options: str) -> float:
+        built = self._run("build", NAME, "--locked", "--no-load", "--push", repository, *options)
         if self._after_first_build is None:
             self._after_first_build = engine_images()
         return built.seconds

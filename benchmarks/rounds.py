@@ -57,6 +57,8 @@ class Benchmark:
             if parts & {"slim", "first-task"}:
                 slim = to_mine.push(self.workload.slim, "slim")[1]
                 self.figures.add("slim", "imagebuild", slim.size / MB)
+            if "first-task" in parts:
+                mine.build_and_push(f"{to_mine.registry}/zstd", "--compression", "zstd")
             self.figures.add("memory", "imagebuild", mine.peaks.own / MB)
             self.figures.add("memory-total", "imagebuild", mine.peaks.total / MB)
             mine.leave_engine()
@@ -74,11 +76,7 @@ class Benchmark:
                 if parts & {"slim", "first-task"}:
                     self.figures.add("slim", "baseline", expert.size / MB)
                 if "first-task" in parts:
-                    self._first_task("imagebuild", to_mine, f"slim@{slim.digest}", "first-task")
-                    self._first_task(
-                        "baseline", to_theirs, f"ray@{expert.digest}", "first-task", "first-task-whole"
-                    )
-                    self._first_task("imagebuild", to_mine, f"ray@{whole.digest}", "first-task-whole")
+                    self._first_tasks(to_mine, to_theirs, whole, expert)
 
     def against_release(self, parts: Set[str], release: Path) -> None:
         """The same commands on the same spec and lock, with this code and then with the release's."""
@@ -121,6 +119,17 @@ class Benchmark:
         if Pushed.read(repository).layers == before.layers:
             raise BenchmarkError("the edit of the app changed no layer of the pushed image")
         self.figures.add("app", "imagebuild", seconds)
+
+    def _first_tasks(self, mine: Pusher, theirs: Pusher, whole: Pushed, expert: Pushed) -> None:
+        """The images named `ray` go by digest, because a small change may have moved their tags."""
+        images = {
+            "first-task": "slim:latest",
+            "first-task-zstd": "zstd:latest",
+            "first-task-whole": f"ray@{whole.digest}",
+        }
+        self._first_task("baseline", theirs, f"ray@{expert.digest}", *images)
+        for row, image in images.items():
+            self._first_task("imagebuild", mine, image, row)
 
     def _first_task(self, name: Side, pusher: Pusher, image: str, *rows: str) -> None:
         with self._folder() as folder:

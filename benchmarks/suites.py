@@ -57,6 +57,7 @@ SUITES = {
             "baked": Row("compressed size with one baked env", "MB", 0.8),
             "first-task": Row("first task on a new node, with all left out", "s", 0.6),
             "first-pull": Row("of that, pulling and unpacking", "s"),
+            "first-task-zstd": Row("first task on a new node, with all left out and zstd layers", "s"),
             "first-task-whole": Row("first task on a new node, with nothing left out", "s"),
             "verify": Row(f"`verify`, against release {RELEASE}", "s", 0.6, under=60),
             "unchanged": _UNCHANGED,
