@@ -58,6 +58,7 @@ class Benchmark:
                 slim = to_mine.push(self.workload.slim, "slim")[1]
                 self.figures.add("slim", "imagebuild", slim.size / MB)
             if "first-task" in parts:
+                mine.take(self.workload.slim)
                 mine.build_and_push(f"{to_mine.registry}/zstd", "--compression", "zstd")
             self.figures.add("memory", "imagebuild", mine.peaks.own / MB)
             self.figures.add("memory-total", "imagebuild", mine.peaks.total / MB)
