@@ -1,10 +1,13 @@
 """`build --cache-from`: take over the layers of pushed images, by reference."""
 
+import re
+from concurrent.futures import ThreadPoolExecutor
+
 from builder.adapters.cache import Cache
 from builder.errors import SurroundingsError
 from builder.model import oci
 from builder.model.building import BuildOptions
-from builder.model.plan import Plan, Step
+from builder.model.plan import Plan
 from builder.model.platform import Platform
 from builder.model.reference import Reference
 from builder.progress import log
@@ -12,26 +15,29 @@ from builder.stages.build import notes, records
 from builder.stages.build.references import confirm
 
 
-def take_pushed_layers(cache: Cache, plan: Plan, options: BuildOptions) -> None:
-    """Record where the plan's layers can be had. None is downloaded, but each is asked for."""
+def take_pushed_layers(cache: Cache, platform: Platform, options: BuildOptions) -> None:
+    """Record where each step's layers can be had. Of several images that have them, the first counts."""
     if not options.use_cache or options.offline:
         return
-
-    def lacking(steps: list[Step]) -> list[Step]:
-        confirm(
-            cache, [layer for step in steps for layer in records.cached_layers(cache, step, options) or ()]
-        )
-        return [step for step in steps if not records.cached_layers(cache, step, options)]
-
-    wanted = lacking(plan.steps)
-    for reference in options.cache_sources:
-        pushed = pushed_layers(cache, reference, plan.platform) if wanted else []
-        for layers in ([layer for layer in pushed if layer.key == step.key] for step in wanted):
-            if {layer.compression for layer in layers} == {options.compression}:
-                for layer in layers:
-                    records.remember_repository(cache, layer.digest, Reference.parse(reference).name)
+    references = list(dict.fromkeys(options.cache_sources))
+    with ThreadPoolExecutor(8) as pool:
+        images = list(pool.map(lambda each: pushed_layers(cache, each, platform), references))
+    for reference, pushed in reversed(list(zip(references, images, strict=True))):
+        for key in {layer.key for layer in pushed if re.fullmatch("[0-9a-f]{64}", layer.key)}:
+            layers = [layer for layer in pushed if layer.key == key]
+            is_usable = {layer.compression for layer in layers} == {options.compression}
+            if is_usable and not records.stored_layers(cache, key, options.compression):
                 records.remember_layers(cache, layers, options.compression)
-        wanted = lacking(wanted)
+            for layer in layers:
+                records.remember_repository(cache, layer.digest, Reference.parse(reference).name)
+
+
+def confirm_references(cache: Cache, plan: Plan, options: BuildOptions) -> None:
+    """Ask the registries whether they still have the plan's layers. None is downloaded."""
+    if options.use_cache:
+        confirm(
+            cache, [each for step in plan.steps for each in records.cached_layers(cache, step, options) or ()]
+        )
 
 
 def pushed_layers(cache: Cache, reference: str, platform: Platform) -> list[oci.Layer]:

@@ -19,7 +19,7 @@ from builder.progress import log
 from builder.project import Project
 from builder.stages.build import records
 from builder.stages.build.base_layers import inheriting
-from builder.stages.build.cache_from import take_pushed_layers
+from builder.stages.build.cache_from import confirm_references, take_pushed_layers
 from builder.stages.build.clashes import warn_of_clashes
 from builder.stages.build.compare import differences
 from builder.stages.build.compiler import compiler_key
@@ -43,6 +43,8 @@ _PLAN_LABEL = "dev.imagebuild.plan"
 def build_image(
     project: Project, target: Target, options: BuildOptions, on_layer: OnLayer | None = None
 ) -> BuildReport:
+    with project.cache.in_use():
+        take_pushed_layers(project.cache, target.platform, options)
     try:
         return _build_image(project, target, options, on_layer)
     except records.LostLayerError as error:
@@ -71,7 +73,7 @@ def _build_image(
             found = differences(project.cache.blobs, plan, first, image)
         tag = target.tag(engine.platform) if engine else None
         if engine and tag and not _load(project, engine, image, tag):
-            return build_image(project, target, options, on_layer)
+            return _build_image(project, target, options, on_layer)
         if options.oci:
             from builder.stages.build.oci_layout import write_oci_layout
 
@@ -156,7 +158,7 @@ def _build(
 ) -> tuple[Image, set[str]]:
     """Return the image, and the names of the steps that came from the cache."""
     if plan.local_wheels:  # They are built on the lowest layers.
-        take_pushed_layers(project.cache, plan, options)
+        confirm_references(project.cache, plan, options)
     fresh = unbuilt_below(project, plan, options)
     plan = with_local_wheels(project, target, plan, options)
     layers, reused = layers_of(project, target, plan, options, on_layer)

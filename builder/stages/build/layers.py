@@ -11,7 +11,7 @@ from builder.model.target import Target
 from builder.progress import log
 from builder.project import Project
 from builder.stages.build import records
-from builder.stages.build.cache_from import take_pushed_layers
+from builder.stages.build.cache_from import confirm_references
 from builder.stages.build.scheduling import Work, build_steps
 
 OnLayer = Callable[[Layer], None]
@@ -25,7 +25,7 @@ def layers_of(
     `on_layer` is called with each of them as soon as it is there.
     """
     cache = project.cache
-    take_pushed_layers(cache, plan, options)
+    confirm_references(cache, plan, options)
     ready, missing = look_up(cache, plan.steps, options)
     if options.offline and (
         online := [each for each in missing if isinstance(each, Commands) and each.network]

@@ -22,10 +22,17 @@ class LostLayerError(SurroundingsError):
 
 
 def cached_layers(cache: Cache, step: Step, options: BuildOptions) -> list[Layer] | None:
-    layers = [_layer(row) for row in cache.read_record("stages", f"{step.key}-{options.compression}") or []]
-    return (
-        layers if layers and all(holds(cache, layer, offline=options.offline) for layer in layers) else None
-    )
+    return _held_layers(cache, step.key, options.compression, offline=options.offline)
+
+
+def stored_layers(cache: Cache, key: str, compression: str) -> list[Layer] | None:
+    """A step's layers, if the cache has them itself and not by reference."""
+    return _held_layers(cache, key, compression, offline=True)
+
+
+def _held_layers(cache: Cache, key: str, compression: str, *, offline: bool) -> list[Layer] | None:
+    layers = [_layer(row) for row in cache.read_record("stages", f"{key}-{compression}") or []]
+    return layers if layers and all(holds(cache, layer, offline=offline) for layer in layers) else None
 
 
 def holds(cache: Cache, layer: Layer, *, offline: bool = False) -> bool:

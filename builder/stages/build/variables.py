@@ -20,7 +20,7 @@ from builder.project import Project
 from builder.stages.build import records
 from builder.stages.build.app_layer import listing
 from builder.stages.build.base_layers import base_variables
-from builder.stages.build.cache_from import take_pushed_layers
+from builder.stages.build.cache_from import confirm_references
 from builder.stages.build.layers import layers_of
 from builder.stages.build.references import pull
 from builder.stages.build.seal import opened
@@ -46,8 +46,6 @@ def with_variables(project: Project, target: Target, options: BuildOptions) -> t
     if target.lock.base_python:
         return target, set()
     plan, found, built = plan_activation(target), Activation(), set[str]()
-    if not project.cache.read_record("activations", plan.key):
-        take_pushed_layers(project.cache, plan, options)
     if options.use_cache and (known := project.cache.read_record("activations", plan.key)):
         found = Activation(**known)
     else:
@@ -70,6 +68,7 @@ def with_base_variables(project: Project, target: Target) -> Target:
 
 def _has_scripts(project: Project, target: Target, plan: Plan, options: BuildOptions) -> bool:
     cache, packages = project.cache, target.lock.main.conda
+    confirm_references(cache, plan, options)
     conda = next(step for step in plan.steps if isinstance(step, Conda))
     is_fetched = all([cache.files.verify(package.sha256) for package in packages])  # noqa: C419
     # A build that has its layers needs no packages, and must not download them for this.

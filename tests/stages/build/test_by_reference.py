@@ -67,7 +67,7 @@ def test_a_layer_that_the_registry_has_lost_since_is_built(pushed, registry, tmp
     (stored,) = (tmp_path / "registry").glob(f"**/blobs/**/{digests(image)['lock'][7:]}/data")
     stored.unlink()
     done = runner.run("push", runner.name, f"{registry}/serve")
-    assert (done.code, "has lost lock" in done.stderr) == (3, True), done.stderr
+    assert (done.code, "has lost the layer lock" in done.stderr) == (3, True), done.stderr
     again = runner.build()
     assert (rebuilt(again), again["digest"]) == (["lock"], image["digest"])
 
