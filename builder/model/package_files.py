@@ -17,7 +17,7 @@ STRAY = frozenset(
 )
 """Top-level names that careless packaging installs by accident, and that nothing imports."""
 
-_MODULE = re.compile(r"(.+?)(?:/__init__)?(?:\.py|(?:\.(?:cpython-[^./]+|abi3))?\.so)")
+_MODULE = re.compile(r"(.+?)(?:/__init__)?(?:\.(?:cpython-[^./]+|abi3))?\.so")
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +47,8 @@ class PackageFiles:
 
 def module_path(path: str) -> str | None:
     """The path without what makes it a module, so that a.py, a/__init__.py and a.abi3.so give the same."""
+    if path.endswith(".py"):  # Most are, and the pattern is slow.
+        return path.removesuffix(".py").removesuffix("/__init__") or None
     found = _MODULE.fullmatch(path)
     return found[1] if found else None
 
