@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from builder.adapters.cache import Cache
 from builder.errors import SurroundingsError
 from builder.model.lock import DownloadedFile, LockedFile, PipPackage
-from builder.model.plan import BaseImage, Commands, Sdist, Step
+from builder.model.plan import BaseImage, Bootstrap, Commands, Conda, Script, Sdist, Step
 from builder.model.wording import human_size
 from builder.progress import log
 
@@ -49,7 +49,7 @@ def require_free(needs: Mapping[Path, float]) -> None:
 
 def _to_build(steps: Sequence[Step], *, has_engine: bool) -> float:
     """The peak in the cache. The folders that packages are installed in go before wheels are sealed."""
-    # A base image's layers are linked, and never unpacked in the cache.
+    # A base image's layers are only linked.
     files = _files(step for step in steps if not isinstance(step, BaseImage))
     installed = wheels = placed = 0.0
     for file in files:
@@ -62,7 +62,9 @@ def _to_build(steps: Sequence[Step], *, has_engine: bool) -> float:
         else:
             # Once in a step's folder, and once more as a plain tar and a layer.
             installed += file.size + 1.5 * _unpacked(file)
-    grounds = [step.ground for step in steps if isinstance(step, Commands | Sdist) and not has_engine]
+    unpacking = [step for step in steps if isinstance(step, Script | Conda | Sdist)]
+    unpacking = [step for step in unpacking if not (has_engine and isinstance(step, Commands | Sdist))]
+    grounds = [[below for below in step.ground if not isinstance(below, Bootstrap)] for step in unpacking]
     largest_root = max((sum(map(_unpacked, _files(ground))) for ground in grounds), default=0)
     return placed + installed + max(installed, wheels + largest_root)
 
