@@ -77,6 +77,11 @@ def test_a_program_finds_its_own_path_as_condas_programs_must(start):
     assert start()("readlink /proc/self/exe").stdout == "/usr/bin/readlink\n"
 
 
+def test_a_step_that_goes_on_without_proc_is_reported(start, caplog):
+    done = start()("cat /proc/cpuinfo 2>&1 || true")
+    assert ("went on without /proc" in caplog.text) == ("processor" not in done.stdout)
+
+
 def test_a_daemon_ends_with_its_step(start):
     # The output would stay open for as long as the daemon lived.
     assert start()("setsid --fork sleep 600; exit 7").code == 7

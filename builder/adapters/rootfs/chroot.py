@@ -30,6 +30,9 @@ def make_devices() -> None:
     os.mkdir("/dev/shm", 0o1777)
     os.mkdir("/proc/self", 0o555)
     os.symlink("unknown", "/proc/self/exe")
+    # Java's install script asks `mountpoint` for /proc, though Java too needs only that link.
+    with open(os.open("/proc/self/mountinfo", os.O_WRONLY | os.O_CREAT, 0o444), "w") as mounts:
+        mounts.write("2 1 0:1 / /proc rw - proc proc rw\n")
 
 
 def answer_readlinks(listener: int, root: str) -> None:

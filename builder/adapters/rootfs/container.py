@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -15,13 +16,15 @@ from threading import Lock
 from typing import IO, Any, cast
 
 from builder.adapters.archive import CHUNK, Entry, Inline, folder, symlink, tar_stream
-from builder.adapters.process import Finished
+from builder.adapters.process import Finished, redact
 from builder.adapters.rootfs.ids import id_mappers
 from builder.errors import SurroundingsError
 from builder.model.layout import SYSTEM_PATH
+from builder.progress import log
 
 # The launcher gets none of this process's variables, so it is told where the code is.
 _LAUNCHER = "import sys; sys.path[:] = {}; from builder.adapters.rootfs.launcher import main; main()"
+_MISSES_PROC = re.compile(r"^(?=.*(?<![\w./])/proc\b).*(?:mount|No such file).*", re.MULTILINE)
 _LOCAL_HOSTS = b"127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n"
 
 
@@ -97,7 +100,11 @@ class LocalContainer:
 
     def run(self, command: Sequence[str], **options: Any) -> Finished:
         output = self.stream(command, **options)
-        return output.finish(b"".join(output).decode(errors="replace"))
+        done = output.finish(b"".join(output).decode(errors="replace"))
+        if self._route is Route.CHROOT and not done.code and (found := _MISSES_PROC.search(done.stdout)):
+            message = "a step went on without /proc, so its layer may differ from an engine's. It printed: %s"
+            log.warning(message, redact(found[0][:200]))
+        return done
 
     def _write(self, to: str, archive: Iterable[bytes], layers: Sequence[Path], *, devices: bool) -> None:
         request = {"action": "fill", "root": str(self._root), "folder": to, "devices": devices}

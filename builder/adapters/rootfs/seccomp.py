@@ -22,7 +22,9 @@ def install(*, internet: bool, trap_readlink: bool) -> int:
     verdicts = dict.fromkeys((*calls.keyrings, _IO_URING_SETUP), _FAIL | errno.ENOSYS)
     if trap_readlink:
         verdicts |= dict.fromkeys(filter(None, (calls.readlink, calls.readlinkat)), _ASK_SUPERVISOR)
-    families = [socket.AF_UNIX, *([socket.AF_INET, socket.AF_INET6, socket.AF_NETLINK] if internet else [])]
+    on_internet = _ALLOW if internet else _FAIL | errno.ENETUNREACH
+    families = {socket.AF_UNIX: _ALLOW, socket.AF_INET: on_internet, socket.AF_INET6: on_internet}
+    families |= {socket.AF_NETLINK: _ALLOW} if internet else {}
 
     # The 32-bit calls have other numbers, and would pass unseen.
     program = [
@@ -34,9 +36,10 @@ def install(*, internet: bool, trap_readlink: bool) -> int:
     for number, verdict in verdicts.items():
         program += [(_IF_EQUAL, 0, 1, number), (_RETURN, 0, 0, verdict)]
     program += [(_IF_EQUAL, 1, 0, calls.socket), (_RETURN, 0, 0, _ALLOW), (_LOAD, 0, 0, _FIRST_ARGUMENT)]
-    for family in families:
-        program += [(_IF_EQUAL, 0, 1, family), (_RETURN, 0, 0, _ALLOW)]
-    program.append((_RETURN, 0, 0, _FAIL | errno.ENETUNREACH))
+    for family, verdict in families.items():
+        program += [(_IF_EQUAL, 0, 1, family), (_RETURN, 0, 0, verdict)]
+    # Programs expect this of a kernel that lacks a family. On any other error, groupadd gives up.
+    program.append((_RETURN, 0, 0, _FAIL | errno.EAFNOSUPPORT))
 
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *each) for each in program))
     described = struct.pack("HP", len(program), ctypes.addressof(code))

@@ -15,7 +15,7 @@ from builder.adapters.cache import Cache
 from tests.conftest import run_imagebuild
 from tests.servers import running_registry, wait_until
 from tests.stages.build import surroundings
-from tests.stages.build.conftest import Copy, digests, rebuilt
+from tests.stages.build.conftest import SAMPLE, Copy, digests, rebuilt
 from tests.stages.publish.test_publish import read_back
 
 NO_ENGINE = {"DOCKER_HOST": "unix:///absent.sock"}
@@ -87,6 +87,9 @@ def test_sdists_apt_packages_and_commands_come_out_as_in_the_engine(sample, who,
     source = Copy(home / "source", sample.name, sample.cache)
     spec = source.root / f"images/{source.name}.toml"
     spec.write_text(spec.read_text().replace("ls /sys/class/net", "id"))
+    # Its install script adds a group, for which it opens a netlink socket.
+    source.set(packages=SAMPLE["packages"] | {"apt": ["file", "openssh-client"]})
+    source.run("lock").ok()
     expected = source.build("--engine", "docker")
     copy, wrapper = set_up(who, source, home)
     image = copy.build("--engine", "none", "--offline", wrapper=wrapper)
