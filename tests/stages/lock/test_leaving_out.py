@@ -109,7 +109,7 @@ def test_only_the_conda_program_leaves_the_lock_and_diff_and_the_sbom_say_so(roo
     (diff,) = run_imagebuild(root, "diff", "ray-serve", *AMD64, "--json").ok().json["images"]
     assert {(each["part"], each["move"]) for each in diff["changed"]} == {("conda program", "removed")}
     assert (diff["left_out"], diff["pull"]["of_layers"] - diff["pull"]["layers"]) == (ALL, 1)
-    sbom = run_imagebuild(root, "sbom", "ray-serve").ok().json
+    sbom = run_imagebuild(root, "sbom", "ray-serve", *AMD64).ok().json
     assert {"conda", "libmamba", "python"} & {each["name"] for each in sbom["components"]} == {"python"}
     properties = sbom["metadata"]["component"]["properties"]
     assert {each["value"] for each in properties if each["name"].endswith("leave-out")} == set(ALL)

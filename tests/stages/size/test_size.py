@@ -1,6 +1,7 @@
 """`size` on small layers that are really sealed. The build tests compare it with a whole image."""
 
 import json
+import os
 import random
 import tarfile
 from dataclasses import replace
@@ -14,6 +15,7 @@ from builder.adapters.cache import Cache
 from builder.cli.size import size_text
 from builder.errors import SurroundingsError
 from builder.model.building import Compression
+from builder.model.leaving_out import LeftOut
 from builder.model.oci import Image
 from builder.stages.build.seal import Sealer, opened
 from builder.stages.plan.steps import plan_image
@@ -80,7 +82,7 @@ def test_every_byte_is_counted_once_under_its_package(built, compression):
     assert {(each.kind, each.name): each.unpacked for each in report.packages} == {
         ("debian", "libc6"): 16 + len(library()),
         ("conda-program", "conda"): 400_000,
-        ("conda", "python"): 100_000 + len(library()) + 44,
+        ("conda", "python"): 100_000 + len(library()) + 45,
         ("pip", "ray"): sum(map(len, contents()["ray"].values())),
         ("other", "other files"): 5,
     }
@@ -93,7 +95,7 @@ def test_every_byte_is_counted_once_under_its_package(built, compression):
 def test_the_advice_keeps_what_is_already_left_out(built, monkeypatch):
     monkeypatch.setenv("COLUMNS", "70")
     cache, target, image = built()
-    report = measure_image(cache, with_lock(target, left_out=("ray-java",)), image)
+    report = measure_image(cache, with_lock(target, left_out=(LeftOut.RAY_JAVA,)), image)
     assert [each.name for each in report.could_go] == ["conda", "debug-symbols"]
     text = size_text(report, top=2)
     assert '\n  leave-out = ["conda", "ray-java", "debug-symbols"]\n' in text
@@ -107,7 +109,9 @@ def test_the_advice_keeps_what_is_already_left_out(built, monkeypatch):
 def test_a_damaged_layer_is_an_error_with_a_remedy(built):
     cache, target, image = built()
     blob = cache.blobs.path(image.layers[1].digest)
+    before = blob.stat()
     blob.write_bytes(blob.read_bytes()[:5000])
+    os.utime(blob, ns=(before.st_atime_ns, before.st_mtime_ns))  # As a failing disk would leave it.
     with pytest.raises(SurroundingsError, match="cannot read the layer python"):
         measure_image(cache, target, image)
 

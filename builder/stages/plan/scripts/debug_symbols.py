@@ -91,8 +91,11 @@ def find_edits(file: IO[bytes]) -> list[Edit]:
     kept = [(each.offset, each.end) for each in sections if not is_debug(each)]
     debug = sorted((each.offset, each.end) for each in sections if is_debug(each))
     others = [*mapped, *kept, (table_at, table_end)]
-    # A program may find data that was appended to it, such as an archive, by its offset.
-    if not debug or is_debug(sections[names_index]) or max(end for _, end in [*others, *debug]) != length:
+    last = max(end for _, end in [*others, *debug])
+    if not debug or is_debug(sections[names_index]) or last > length:
+        return []
+    # A program may find data that was appended to it by its offset. patchelf appends only padding.
+    if length - last > _CHUNK or any(read(last, _CHUNK)):
         return []
     if any(_overlaps(span, [*others, *debug[index + 1 :]]) for index, span in enumerate(debug)):
         return []
