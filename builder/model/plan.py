@@ -51,6 +51,8 @@ class Step:
     """The steps whose results it is built from."""
     folders: Mapping[str, tuple[int, int, int]] = field(default_factory=dict)
     """The mode, uid and gid of the base image's folders that its layer would otherwise give to root."""
+    packs_tightly: bool = False
+    """Whether its layers are worth a slower, tighter compression."""
 
     def facts(self) -> Mapping[str, object]:
         """The other inputs that affect the result, by name."""
@@ -71,6 +73,7 @@ class Step:
         """The hash of each input by name, so that a rebuild can say which one changed."""
         facts = {"imagebuild's layer format": SEAL_VERSION, "the command": self.command, **self.facts()}
         facts |= {"the base image's folders": self.folders} if self.folders else {}
+        facts |= {"the tighter compression": True} if self.packs_tightly else {}
         return (
             {name: _sha256(canonical_json(value)) for name, value in facts.items()}
             | {name: _sha256(value) for name, value in self.files.items()}

@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from threading import BoundedSemaphore, Event
@@ -37,8 +38,8 @@ _CORES = os.cpu_count() or 1
 _LAYERS_AT_ONCE, _CHUNKS_IN_FLIGHT = min(_CORES, 6), min(_CORES + 1, 8)
 
 
-def _gzip(chunk: bytes) -> bytes:
-    return bytes(deflate.gzip_compress(chunk, 5))
+def _gzip(chunk: bytes, tightly: bool = False) -> bytes:
+    return bytes(deflate.gzip_compress(chunk, 8 if tightly else 5))
 
 
 def _zstd(chunk: bytes) -> bytes:
@@ -62,7 +63,7 @@ class Sealer:
         plain, packed = hashlib.sha256(), hashlib.sha256()
         path = self._scratch / f"layer-{secrets.token_hex(8)}"
         with path.open("wb") as file:
-            for piece in self._in_order(self._pieces(tar_parts(arranged(entries)), plain.update)):
+            for piece in self._in_order(self._pieces(tar_parts(arranged(entries)), plain.update, step)):
                 if self._stopped.is_set():
                     raise CancelledError
                 if file.tell() + len(piece) > MAX_LAYER_BYTES:
@@ -84,7 +85,7 @@ class Sealer:
         self._pool.shutdown(cancel_futures=True)
 
     def _pieces(
-        self, parts: Iterable[Content], hash_plain: Callable[[bytes], None]
+        self, parts: Iterable[Content], hash_plain: Callable[[bytes], None], step: Step
     ) -> Iterator[bytes | Future[bytes]]:
         is_gzip = self._compression is Compression.GZIP
         pending = bytearray()
@@ -93,7 +94,7 @@ class Sealer:
             chunk = bytes(memoryview(pending)[:size])
             del pending[:size]
             hash_plain(chunk)
-            return self._pool.submit(_gzip if is_gzip else _zstd, chunk)
+            return self._pool.submit(partial(_gzip, tightly=step.packs_tightly) if is_gzip else _zstd, chunk)
 
         for part in parts:
             if is_gzip and isinstance(part, ZipMember) and _worth_keeping(part):

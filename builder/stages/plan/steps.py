@@ -144,7 +144,9 @@ def _conda(lock: Lock, slots: Layering, root: Step) -> Conda:
     if stripped or CONDA_PREFIX not in layers:
         files |= scripts("install-less-conda.sh", "strip_conda.py", "debug_symbols.py")
         command = ("bash", f"{WORK}/install-less-conda.sh", *stripped)
-    return Conda(name="conda", files=files, command=command, below=(root,), layers=layers)
+    return Conda(
+        name="conda", files=files, command=command, below=(root,), layers=layers, packs_tightly=bool(stripped)
+    )
 
 
 def _base_python(target: Target, python: BasePython, below: tuple[Step, ...]) -> Script:
@@ -194,6 +196,7 @@ def _wheel_layer(name: str, wheels: list[Wheel], lock: Lock, *more_scripts: str)
         python=_python_of(lock),
         site_packages=lock.site_packages,
         left_out=tuple(left_out),
+        packs_tightly=LeftOut.DEBUG_SYMBOLS in left_out,
     )
 
 
