@@ -88,6 +88,7 @@ def test_source_activate_and_conda_run_and_the_inline_form_agree(root):
         ]
     assert shell(root, f"conda run -n two --cwd /usr sh -c {shlex.quote('pwd; exit 7')}").stdout == b"/usr\n"
     assert shell(root, "conda run -n two sh -c 'exit 7'").returncode == 7
+    assert shell(root, "conda run -n two sh -c 'yes | head -1'").stderr == b""
 
 
 @pytest.mark.parametrize("command", ["info --json", "env list --json"])

@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 import os
 import shlex
+import signal
 import sys
 import time
 from collections.abc import Iterator
@@ -94,6 +95,7 @@ class Conda:
         if not (prefix and words):
             sys.exit(f"conda run needs an env and a command.\n{USAGE}")
         script = "\n".join([*self.activate(prefix), f'{start}exec "$@"'])
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and so would the command.
         os.execv("/bin/bash", ["bash", "-c", script, "conda", *words])
 
     def describe(self, as_json: bool) -> str:
