@@ -166,7 +166,8 @@ def hold_back(job: LockJob, old: Lock, new: Lock, held: Collection[Unit]) -> Loc
             log.debug("cannot hold %s: %s", ", ".join(sorted(named)), conflict.cause)
             held = set(held) - conflicting
         else:
-            program = {"conda": old.conda} if PROGRAM in held else {}
+            # One of the two locks has no program if `leave-out` has changed.
+            program = {"conda": old.conda} if PROGRAM in held and old.conda and lock.conda else {}
             downloads = tuple(
                 (Unit(Kind.DOWNLOAD, each.pin.name) in held and old.download(each.pin.source)) or each
                 for each in new.downloads
