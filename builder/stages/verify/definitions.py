@@ -17,15 +17,32 @@ Note: TypeAlias = Callable[[str], None]
 class Check:
     id: str
     position: int = 1000
-    """Checks run in this order; users' own come last."""
+    """Checks are reported in this order; users' own come last."""
     needs: Sequence[str] = ()
-    """The check is skipped if one of these has failed. Using the `node` fixture implies "node"."""
+    """The check waits for these, and is skipped if one has failed. They have a lower position."""
     seconds: float = 120
     """The time limit."""
+    after: Sequence[str] = ()
+    """The check waits for these too, because it would disturb them. They have a lower position."""
+    usually: float = 1
+    """About how many seconds it takes alone, which decides only what starts first."""
+
+    @property
+    def names(self) -> set[str]:
+        """The names that select it: its id and, for a user's check, its file."""
+        return {self.id, self.id.partition("::")[0]}
 
 
-def check(id: str, *, position: int, needs: Sequence[str] = (), seconds: float = 90) -> pytest.MarkDecorator:
-    return pytest.mark.check(Check(id, position, needs, seconds))
+def check(
+    id: str,
+    *,
+    position: int,
+    needs: Sequence[str] = (),
+    after: Sequence[str] = (),
+    seconds: float = 90,
+    usually: float = 1,
+) -> pytest.MarkDecorator:
+    return pytest.mark.check(Check(id, position, needs, seconds, after, usually))
 
 
 class Failure(Exception):

@@ -13,9 +13,9 @@ from fnmatch import fnmatch
 from builder.model.checks import Package
 from builder.stages.verify.advice import Blame, Symptom, advise, captured_by_proxy
 from builder.stages.verify.definitions import Failure
-from builder.stages.verify.node import EXIT_FILE, START_LOG
+from builder.stages.verify.inspection import InspectedImage
+from builder.stages.verify.node import EXIT_FILE, START_LOG, Node
 from builder.stages.verify.pod import Crash, Pod
-from builder.stages.verify.testbed import Testbed
 from builder.stages.verify.tracebacks import Traceback, plain, tracebacks
 
 # The process behind each log file, in order of priority: when one dies, the later ones fail too.
@@ -35,6 +35,9 @@ _PROCESSES = {
 }
 # The logs of the server that each of these probes asks.
 _SERVERS = {"serve": "serve/*", "dashboard": "dashboard*"}
+# The probes that may write these logs. A user's own driver may write any.
+_WRITERS = {"serve/*": ("serve", "serve_config", "driver"), "job-driver-*": ("job", "dashboard", "driver")}
+_OF_A_JOB = re.compile(r"(?:worker-\w+|runtime_env_setup)-(?!f{8})([0-9a-f]{8})\b")
 _WORKER_DIED = re.compile(r"ActorDiedError|RayActorError|WorkerCrashedError")
 _ACTOR_DID_NOT_START = "Exception raised in creation task"
 _FATAL_SIGNAL = re.compile(r"\*\*\* (SIG(?:SEGV|ABRT|ILL|BUS|FPE)) received")
@@ -55,10 +58,12 @@ def read_logs(pod: Pod, since: float = 0) -> dict[str, str]:
     return {}
 
 
-def diagnose(crash: Crash, testbed: Testbed, seconds: float, captured: Sequence[str]) -> Failure:
-    """Explain a crash. The check ran for `seconds`, and `captured` is its misrouted proxy traffic."""
+def diagnose(
+    crash: Crash, image: InspectedImage, nodes: Sequence[Node], seconds: float, captured: Sequence[str]
+) -> Failure:
+    """Explain a crash. The check used `nodes` for `seconds`, and `captured` is its misrouted traffic."""
     what = f"{crash.what}: it did not finish in {crash.hung_after:.0f} s" if crash.hung_after else crash.what
-    logs = [read_logs(node.pod, seconds) for node in testbed.nodes]
+    logs = own_logs([read_logs(node.pod, seconds) for node in nodes], crash.probe, crash.pid)
     evidence = best_evidence(crash.output, logs, crash.probe)
     seen = str(evidence.traceback) if evidence else _last_line(crash.output)
     # These exceptions of Ray's say only that another process failed.
@@ -69,11 +74,24 @@ def diagnose(crash: Crash, testbed: Testbed, seconds: float, captured: Sequence[
     detail = f"{what} ({seen})" if seen else what
     blame = _blame(crash, evidence)
     if captured and not blame and (not evidence or evidence.traceback.may_be_network):
-        return captured_by_proxy(testbed.image, detail, captured)
+        return captured_by_proxy(image, detail, captured)
     where = f" in the log of {evidence.process} ({evidence.log})" if evidence and evidence.log else ""
     # A row's symptom counts only in this failure's own words, and not in some other process's log.
     shown = f"{detail}\n{plain(crash.output)}\n{evidence.traceback.message if evidence else ''}"
-    return advise(testbed.image, Symptom(detail, shown, where, blame, hung=bool(crash.hung_after)))
+    return advise(image, Symptom(detail, shown, where, blame, hung=bool(crash.hung_after)))
+
+
+def own_logs(logs: Sequence[Mapping[str, str]], probe: str, pid: int | None) -> list[dict[str, str]]:
+    """Leave out what other checks' jobs wrote. If the probe was a driver, its log's name tells its job."""
+    of_driver = re.compile(rf"python-core-driver-([0-9a-f]{{8}})\w*_{pid}\.log")
+    jobs = {found[1] for node in logs for found in map(of_driver.fullmatch, node) if found}
+
+    def is_own(name: str) -> bool:
+        if of_a_job := _OF_A_JOB.match(name):
+            return not jobs or of_a_job[1] in jobs or probe == "driver"
+        return all(probe in probes for pattern, probes in _WRITERS.items() if fnmatch(name, pattern))
+
+    return [{name: text for name, text in node.items() if is_own(name)} for node in logs]
 
 
 def best_evidence(output: str, logs: Sequence[Mapping[str, str]], probe: str = "") -> Evidence | None:

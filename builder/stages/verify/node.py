@@ -15,6 +15,10 @@ GCS_HEALTH = f"http://localhost:{DASHBOARD_PORT}/api/gcs_healthz"
 
 # What `ray start` printed, and its exit code once it has ended.
 START_LOG, EXIT_FILE = "/dev/shm/ray_start.log", "/dev/shm/ray_start.exit"
+# Ray would start an idle worker for each CPU and each driver. An image or a manifest may still ask for that.
+_NO_IDLE_WORKERS = " ".join(
+    f"{name}=${{{name}:-0}}" for name in ("RAY_enable_worker_prestart", "RAY_prestart_worker_first_driver")
+)
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,7 @@ class Node:
             # With no CPUs, a worker gets only the tasks that are sent to it.
             options += [f"--address={self.gcs_address}", "--num-cpus=0"]
         start = shlex.join(["ray", "start", *options])
-        return f"ulimit -n 65536; {start} >{START_LOG} 2>&1; echo $? >{EXIT_FILE}"
+        return f"ulimit -n 65536; {_NO_IDLE_WORKERS} {start} >{START_LOG} 2>&1; echo $? >{EXIT_FILE}"
 
     def wait_until_healthy(self, failing: str) -> None:
         self.pod.probe(

@@ -19,6 +19,7 @@ from builder.stages.verify.host import BASH, host_of
 PROBES = "/imagebuild-probes"
 _ANSWER = "imagebuild-answer: "
 _USE = re.compile(r"^imagebuild-use: (.+)", re.M)
+_PID = re.compile(r"^imagebuild-pid: (\d+)", re.M)
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Crash(Exception):
     """The file that defines an object on which the probe failed."""
     hung_after: float | None = None
     probe: str = ""
+    pid: int | None = None
+    """That of the probe's process."""
 
 
 @dataclass(eq=False)
@@ -67,13 +70,15 @@ class Pod:
         done = self.container.run(self.probe_command(name, self.deadline.left, python, **given))
         if uses := _USE.findall(done.stdout):
             failing += f" at {uses[-1]}"
+        pid = next(map(int, _PID.findall(done.stdout)), None)
         _, answered, rest = done.stdout.rpartition(_ANSWER)
         if not answered:
             output, hung, _ = done.stderr.partition("Timeout (")  # faulthandler prints this.
-            raise Crash(failing, self, output, hung_after=self.deadline.seconds if hung else None, probe=name)
+            hung_after = self.deadline.seconds if hung else None
+            raise Crash(failing, self, output, hung_after=hung_after, probe=name, pid=pid)
         answer = json.loads(rest.partition("\n")[0])
         if "traceback" in answer:
-            raise Crash(failing, self, answer["traceback"], answer["suspect"], probe=name)
+            raise Crash(failing, self, answer["traceback"], answer["suspect"], probe=name, pid=pid)
         return answer["value"]
 
 

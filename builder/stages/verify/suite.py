@@ -27,6 +27,7 @@ from builder.progress import log
 from builder.stages.verify.deadline import Hang
 from builder.stages.verify.diagnosis import read_logs
 from builder.stages.verify.plugin import Checks
+from builder.stages.verify.schedule import checks_at_once
 from builder.stages.verify.testbed import Testbed
 
 _OWN_CHECKS = Path(__file__).with_name("checks")
@@ -42,9 +43,13 @@ def verify_image(reference: str, target: Target | None, options: VerifyOptions) 
     name = target.name if target else reference
     with closing(Sandbox(engine)) as sandbox:
         testbed = Testbed(sandbox, reference, about, target)
-        checks = Checks(testbed, options, 1 if platform is engine.platform else _EMULATION_SLOWDOWN)
+        if platform is engine.platform:
+            checks = Checks(testbed, options, slowdown=1, at_once=checks_at_once(*sandbox.capacity()))
+        else:
+            # Ray's own time limits are tight enough under emulation without checks that compete.
+            checks = Checks(testbed, options, slowdown=_EMULATION_SLOWDOWN, at_once=1)
         _run_pytest(checks, target.definition.path.with_suffix(".checks").resolve() if target else None)
-        results = list(checks.results.values())
+        results = checks.results
         failed = any(result.status is Status.FAILED for result in results)
         logs = _keep_logs(testbed, options.logs, name) if failed and testbed.nodes else None
     if failed and platform is not engine.platform:

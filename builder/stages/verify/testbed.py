@@ -1,8 +1,9 @@
-"""The containers that the checks of one image share. Each starts when a check first asks for it."""
+"""The containers that the checks of one image share. Each starts once, when a check first asks for it."""
 
 import re
 import secrets
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
@@ -11,8 +12,11 @@ import pytest
 
 from builder.adapters.sandbox import Sandbox
 from builder.errors import InputError, SurroundingsError
+from builder.model.package_files import CODE
 from builder.model.target import Target
-from builder.stages.verify.deadline import Deadline
+from builder.once import Once
+from builder.stages.verify.contents import EnvContents
+from builder.stages.verify.deadline import Deadline, Hang
 from builder.stages.verify.host import SH
 from builder.stages.verify.inspection import InspectedImage, inspect_image
 from builder.stages.verify.node import Node
@@ -33,6 +37,8 @@ _FAST_RAY_FOLDER = {"tmpfs": {"/tmp/ray": "exec,mode=1777"}}
 _ALL_GPUS = {"device_requests": [{"Count": -1, "Capabilities": [["gpu"]]}]}
 _NO_GPU = re.compile(r"select device driver|nvidia|nvml|\bCDI\b|\bGPU\b", re.I)
 
+_nodes_of_this_check: ContextVar[list[Node]] = ContextVar("nodes")
+
 
 class Testbed:
     __test__ = False
@@ -51,7 +57,9 @@ class Testbed:
         self.token = secrets.token_hex(32)
         self._auth = {"RAY_AUTH_TOKEN": self.token}
         self._pods: list[Pod] = []
-        self._has_proxy = self._head_was_tried = False
+        self._has_proxy = False
+        self._outside: Pod | None = None
+        self._once = Once()
 
     @cached_property
     def proxy_variables(self) -> list[str]:
@@ -64,7 +72,7 @@ class Testbed:
         if re.match(r"2\.(59|60)\.", image.main.versions["ray"]) and "RAY_AUTH_MODE" not in self.variables:
             self._auth["RAY_AUTH_MODE"] = "token"
             self.sandbox.stop(self.pod.container)
-            del self.pod
+            self.pod = self.start_pod("head", host_options=_FAST_RAY_FOLDER)
         return image
 
     @cached_property
@@ -78,24 +86,58 @@ class Testbed:
                 raise InputError(f"{self.reference} has no bash", remedy) from None
             raise
 
-    @cached_property
+    @property
+    def contents(self) -> dict[str, EnvContents]:
+        """The files of each env's packages, by the env's name."""
+
+        def read(python: str) -> EnvContents:
+            failing = "the packages' records cannot be read"
+            return EnvContents.from_probe(
+                self.pod.probe("package_files", failing, python=python, code=CODE.pattern)
+            )
+
+        return self._once("contents", lambda: {env.name: read(env.python) for env in self.image.envs})
+
+    @property
     def peer(self) -> Pod:
         """A second container, for clients, submitters and the worker."""
-        return self.start_pod("peer", host_options=_FAST_RAY_FOLDER)
+        return self._once("peer", lambda: self.start_pod("peer", host_options=_FAST_RAY_FOLDER))
 
-    @cached_property
+    @property
     def head(self) -> Node:
-        if self._head_was_tried:
+        """The check that starts it fails if it does not start, and the others are skipped."""
+        is_first = False
+
+        def start() -> Node:
+            nonlocal is_first
+            is_first = True
+            return self.start_node(self.pod, "the head does not stay up")
+
+        try:
+            return _used(self._once("head", start))
+        except (Crash, Hang):
+            if is_first:
+                raise
             pytest.skip("it builds on the head, which did not start")
-        self._head_was_tried = True
-        return self.start_node(self.pod, "the head does not stay up")
 
-    @cached_property
+    @property
     def worker(self) -> Node:
-        return self.start_node(self.peer, "a worker does not join", head=self.head)
+        head = self.head
+        return _used(
+            self._once("worker", lambda: self.start_node(self.peer, "a worker does not join", head=head))
+        )
 
-    @cached_property
+    @property
     def outside(self) -> Pod:
+        self._outside = self._once("outside", self._start_outside)
+        return self._outside
+
+    def follow_nodes(self) -> list[Node]:
+        """A list that gains each node which the calling thread's check starts or asks for."""
+        _nodes_of_this_check.set(nodes := list[Node]())
+        return nodes
+
+    def _start_outside(self) -> Pod:
         pod = self.start_pod("outside", aliases=[OUTSIDE_NAME])
         given = {"name": OUTSIDE_NAME, "proxy_port": PROXY_PORT, "site_port": SITE_PORT, "log": _PROXY_LOG}
         command = pod.probe_command("outside", _LIFETIME_SECONDS, None, **given)
@@ -158,7 +200,7 @@ class Testbed:
             _ = self.outside
         head_name = head.head_name if head else HEAD_NAME.format(pod.name)
         node = Node(pod, head_name, not head, self.image.has_extra("default"), self.image.has_extra("client"))
-        self.nodes.append(node)
+        self.nodes.append(_used(node))
         self.sandbox.spawn(pod.container, [*(shell or pod.interpreter.shell), node.start_script(resources)])
         try:
             node.wait_until_healthy(failing)
@@ -179,12 +221,17 @@ class Testbed:
 
     def captured(self) -> list[str]:
         """The URLs of requests that were meant for the cluster itself, but went to the proxy."""
-        if "outside" not in vars(self):  # The proxy has not started.
+        if not (self._has_proxy and self._outside):
             return []
-        proxied = self.outside.host(SH).run("cat %s", _PROXY_LOG).stdout.split()
+        proxied = self._outside.host(SH).run("cat %s", _PROXY_LOG).stdout.split()
         own = {"localhost", "127.0.0.1", "::1", "0.0.0.0"}
         own |= {host for pod in self._pods for host in (pod.address, HEAD_NAME.format(pod.name))}
         return [url for url in proxied if urlsplit(url).hostname in own]
+
+
+def _used(node: Node) -> Node:
+    _nodes_of_this_check.get([]).append(node)
+    return node
 
 
 def _proxies_among(variables: Mapping[str, str]) -> list[str]:

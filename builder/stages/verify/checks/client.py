@@ -6,7 +6,7 @@ from builder.stages.verify.definitions import Failure, Note, check
 from builder.stages.verify.testbed import Testbed
 
 
-@check("client", position=50, needs=["node"])
+@check("client", position=50, needs=["node"], usually=7)
 def test_a_first_client_connection_runs_a_task(testbed: Testbed, note: Note) -> None:
     testbed.image.skip_without("client")
     connect_client(testbed)

@@ -3,8 +3,11 @@
 from builder.stages.verify.definitions import Failure, Note, check
 from builder.stages.verify.testbed import Testbed
 
+# Ray may put an actor that needs no CPU on any node, and these checks count on there being one.
+_ON_ONE_NODE = ["serve", "rllib", "dashboard"]
 
-@check("cluster", position=110, needs=["node", "conda"], seconds=180)
+
+@check("cluster", position=110, needs=["node", "conda"], after=_ON_ONE_NODE, seconds=180, usually=14)
 def test_a_worker_joins_and_runs_a_task_in_each_env(testbed: Testbed, note: Note) -> None:
     image, address = testbed.image, testbed.worker.pod.address
     for env in image.envs:

@@ -11,7 +11,7 @@ from builder.stages.verify.pod import Crash
 from builder.stages.verify.testbed import Testbed
 
 
-@check("conda", position=60, needs=["node"], seconds=180)
+@check("conda", position=60, needs=["node"], after=["client"], seconds=180, usually=7)
 def test_each_baked_env_activates_and_runs_a_task(testbed: Testbed, note: Note) -> None:
     image = testbed.image
     if not image.baked:

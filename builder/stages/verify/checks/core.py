@@ -7,7 +7,7 @@ from builder.stages.verify.node import Node
 from builder.stages.verify.pod import Crash
 
 
-@check("core", position=55)
+@check("core", position=55, needs=["node"], after=["client"], usually=4)
 def test_tasks_actors_and_objects_work(node: Node, image: InspectedImage, note: Note) -> None:
     try:
         node.pod.probe("core", "Ray Core fails")

@@ -5,7 +5,7 @@ from builder.stages.verify.node import LOCAL_DASHBOARD, METRICS_PORT
 from builder.stages.verify.testbed import Testbed
 
 
-@check("dashboard", position=98, needs=["node"], seconds=120)
+@check("dashboard", position=98, needs=["node"], after=["client"], seconds=120, usually=6)
 def test_the_dashboard_shows_the_cluster(testbed: Testbed, note: Note) -> None:
     testbed.image.skip_without("default")
     head = testbed.head.pod

@@ -4,7 +4,8 @@ from builder.stages.verify.definitions import Note, check
 from builder.stages.verify.testbed import Testbed
 
 
-@check("data", position=90, needs=["node"], seconds=180)
+# This check, `tune`, `train` and `rllib` each want all of the head's CPUs, so they take turns.
+@check("data", position=90, needs=["node"], after=["client"], seconds=180)
 def test_datasets_are_read_transformed_and_written(testbed: Testbed, note: Note) -> None:
     testbed.image.skip_without("data")
     testbed.head.pod.probe("dataset", "Ray Data fails")

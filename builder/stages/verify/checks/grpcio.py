@@ -6,7 +6,7 @@ from builder.stages.verify.definitions import Failure, Note, check
 from builder.stages.verify.testbed import Testbed
 
 
-@check("grpcio", position=30)
+@check("grpcio", position=30, usually=3)
 def test_grpcio_suits_ray_and_carries_a_call(testbed: Testbed, note: Note) -> None:
     image, proven = testbed.image, []
     for env in (env for env in image.envs if "ray" in env.versions):

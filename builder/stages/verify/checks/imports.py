@@ -54,7 +54,7 @@ class _Tally:
     left_out: list[str] = field(default_factory=list)
 
 
-@check("imports", position=22, seconds=300)
+@check("imports", position=22, seconds=300, usually=4)
 def test_what_was_asked_for_imports(
     testbed: Testbed, contents: Mapping[str, EnvContents], verdict: Verdict
 ) -> None:

@@ -5,7 +5,7 @@ from builder.stages.verify.pod import Crash
 from builder.stages.verify.testbed import Testbed
 
 
-@check("job", position=70, needs=["node"])
+@check("job", position=70, needs=["node"], after=["client"], usually=8)
 def test_a_submitted_job_succeeds(testbed: Testbed, note: Note) -> None:
     testbed.image.skip_without("default")
     submit_job(testbed)
@@ -15,4 +15,5 @@ def test_a_submitted_job_succeeds(testbed: Testbed, note: Note) -> None:
 def submit_job(testbed: Testbed) -> None:
     job = testbed.peer.probe("job", "a job cannot be submitted", url=testbed.head.dashboard_url)
     if "the job computed 42" not in job["output"] or job["status"] != "SUCCEEDED":
-        raise Crash(f"a job ends as {job['status']} without its result", testbed.pod, job["output"])
+        what = f"a job ends as {job['status']} without its result"
+        raise Crash(what, testbed.pod, job["output"], probe="job")

@@ -16,7 +16,7 @@ _PROGRAMS = {
 }
 
 
-@check("kuberay", position=130, needs=["node"], seconds=150)
+@check("kuberay", position=130, needs=["node"], seconds=150, usually=25)
 def test_kuberay_can_start_and_probe_the_image(testbed: Testbed, note: Note) -> None:
     _has_the_programs(testbed)
     # KubeRay uses `bash -c` from 1.4 on, and a login shell before.

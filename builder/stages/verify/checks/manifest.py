@@ -15,12 +15,13 @@ from builder.stages.verify.tracebacks import plain, tracebacks
 
 # Ray's resources are only numbers, so the node claims enough for any deployment to be placed.
 _PLENTY = 1000
-# Ray would otherwise start a worker for each of those CPUs.
+# Ray would otherwise start a worker for each of those CPUs, if the image asks for idle workers.
 _NO_IDLE_WORKERS = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
 _SECONDS_TO_REPORT = 5
 
 
-@check("manifest", position=136, needs=["node"], seconds=300)
+# Its applications may need the GPUs and much of the memory, and its variables may name a proxy.
+@check("manifest", position=136, needs=["node"], after=["proxy", "kuberay", "gpu"], seconds=300)
 def test_each_application_of_a_rayservice_runs(
     testbed: Testbed, services: list[RayService], note: Note
 ) -> None:
@@ -49,7 +50,9 @@ def _run(testbed: Testbed, service: RayService, name: str) -> None:
     )
     if "refused" in answer:
         if tracebacks(answer["refused"]):
-            raise Crash(f"{service.origin}: Serve does not start", pod, answer["refused"])
+            raise Crash(
+                f"{service.origin}: Serve does not start", pod, answer["refused"], probe="serve_config"
+            )
         message = " ".join(answer["refused"].split())[:400]
         raise Failure(f"{service.origin}: Serve refuses the config ({message})", "correct serveConfigV2")
     states = [(each, answer["applications"][each.name]) for each in service.applications]
@@ -73,7 +76,7 @@ def _fault(pod: Pod, service: RayService, application: Application, status: str,
     if lacking and (f"{module}.".startswith(f"{lacking[1]}.") or lacking[2] == attribute):
         remedy = "correct import_path, or copy that module into a folder on the image's Python path"
         return Failure(f"{what}: {application.import_path} cannot be imported ({raised})", remedy)
-    return Crash(what + _unset(service), pod, message)
+    return Crash(what + _unset(service), pod, message, probe="serve_config")
 
 
 def _unset(service: RayService) -> str:

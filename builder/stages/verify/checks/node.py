@@ -4,7 +4,7 @@ from builder.stages.verify.definitions import Note, check
 from builder.stages.verify.node import Node
 
 
-@check("node", position=40)
+@check("node", position=40, usually=13)
 def test_a_head_starts_runs_a_task_and_stays_up(node: Node, note: Note) -> None:
     node.run_task("a task does not return")
     node.wait_until_healthy("the head does not stay up")

@@ -9,7 +9,7 @@ from builder.stages.verify.definitions import Failure, Note, check
 from builder.stages.verify.testbed import SITE_URL, Testbed
 
 
-@check("proxy", position=120, needs=["node"], seconds=180)
+@check("proxy", position=120, needs=["node"], after=["core", "job", "runtime-pip", "uv-run"], seconds=180)
 def test_only_outbound_requests_go_through_the_proxy(testbed: Testbed, note: Note) -> None:
     if not testbed.proxy_variables:
         pytest.skip("the image sets no proxy")

@@ -6,7 +6,7 @@ from builder.stages.verify.definitions import Note, check
 from builder.stages.verify.testbed import Testbed
 
 
-@check("rllib", position=96, needs=["node"], seconds=240)
+@check("rllib", position=96, needs=["node"], after=["train"], seconds=240)
 def test_an_agent_is_trained(testbed: Testbed, note: Note) -> None:
     image = testbed.image
     image.skip_without("rllib")

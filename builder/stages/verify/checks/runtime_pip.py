@@ -21,7 +21,7 @@ _SETTINGS = {
 }
 
 
-@check("runtime-pip", position=100, needs=["node"])
+@check("runtime-pip", position=100, needs=["node"], after=["client"], usually=11)
 def test_a_runtime_env_installs_from_a_private_index(testbed: Testbed, note: Note) -> None:
     image = testbed.image
     image.skip_without("default")
@@ -35,6 +35,7 @@ def test_a_runtime_env_installs_from_a_private_index(testbed: Testbed, note: Not
         testbed.head.run_task(
             f"a runtime env cannot install with {installer}",
             {installer: ["imagebuild-private==1.0"], "env_vars": variables},
+            on=testbed.pod.address,  # The worker may have joined.
             imports=["imagebuild_private"],
         )
     configured = f"; the image's index is {redact(settings['pip'])}" if settings["pip"] else ""

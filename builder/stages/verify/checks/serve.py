@@ -5,7 +5,7 @@ from builder.stages.verify.node import LOCAL_DASHBOARD
 from builder.stages.verify.testbed import Testbed
 
 
-@check("serve", position=80, needs=["node"], seconds=120)
+@check("serve", position=80, needs=["node"], after=["client"], seconds=120, usually=13)
 def test_applications_answer(testbed: Testbed, note: Note) -> None:
     testbed.image.skip_without("serve")
     testbed.head.pod.probe("serve", "Serve fails", dashboard=LOCAL_DASHBOARD)

@@ -10,7 +10,7 @@ from builder.stages.verify.testbed import Testbed
 _XGBOOST_FROM = (2, 44)
 
 
-@check("train", position=94, needs=["node"], seconds=240)
+@check("train", position=94, needs=["node"], after=["tune"], seconds=240)
 def test_a_model_is_fitted(testbed: Testbed, note: Note) -> None:
     image = testbed.image
     image.skip_without("train")

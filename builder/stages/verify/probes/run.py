@@ -44,6 +44,7 @@ def announced(uses: Iterator[Any]) -> Iterator[str]:
 
 def main(name: str, seconds: str, arguments: str) -> None:
     faulthandler.dump_traceback_later(float(seconds), exit=True)
+    print(f"\nimagebuild-pid: {os.getpid()}", flush=True)
     folder = os.path.dirname(os.path.abspath(__file__))
     importlib.import_module("imagebuild_probes")
     # The probes' names must not hide the image's modules.
