@@ -19,13 +19,15 @@ class Check:
     position: int = 1000
     """Checks are reported in this order; users' own come last."""
     needs: Sequence[str] = ()
-    """The check waits for these, and is skipped if one has failed. They have a lower position."""
+    """The check waits for these, and is skipped if one has failed."""
     seconds: float = 120
     """The time limit."""
     after: Sequence[str] = ()
-    """The check waits for these too, because it would disturb them. They have a lower position."""
+    """The check waits for these too, because it would disturb them or uses what they leave."""
     usually: float = 1
     """About how many seconds it takes alone, which decides only what starts first."""
+    starts_early: bool = False
+    """It does not wait for `needs`. If one of them then fails, it counts as skipped all the same."""
 
     @property
     def names(self) -> set[str]:
@@ -41,8 +43,9 @@ def check(
     after: Sequence[str] = (),
     seconds: float = 90,
     usually: float = 1,
+    starts_early: bool = False,
 ) -> pytest.MarkDecorator:
-    return pytest.mark.check(Check(id, position, needs, seconds, after, usually))
+    return pytest.mark.check(Check(id, position, needs, seconds, after, usually, starts_early))
 
 
 class Failure(Exception):

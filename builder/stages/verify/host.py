@@ -9,7 +9,7 @@ from testinfra.host import Host
 
 from builder.adapters.engine import Container
 
-SH, BASH = ("/bin/sh", "-c"), ("bash", "-c")
+SH, BASH, LOGIN_BASH = ("/bin/sh", "-c"), ("bash", "-c"), ("bash", "-lc")
 
 
 class _Backend(BaseBackend):  # type: ignore[misc]

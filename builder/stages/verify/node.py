@@ -1,7 +1,7 @@
 """A Ray node, started as KubeRay starts one."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,10 +15,14 @@ GCS_HEALTH = f"http://localhost:{DASHBOARD_PORT}/api/gcs_healthz"
 
 # What `ray start` printed, and its exit code once it has ended.
 START_LOG, EXIT_FILE = "/dev/shm/ray_start.log", "/dev/shm/ray_start.exit"
-# Ray would start an idle worker for each CPU and each driver. An image or a manifest may still ask for that.
-_NO_IDLE_WORKERS = " ".join(
-    f"{name}=${{{name}:-0}}" for name in ("RAY_enable_worker_prestart", "RAY_prestart_worker_first_driver")
-)
+# Ray would start spare workers for each driver, at a second of CPU each. With no room for spare ones,
+# it would also end a used one after a second. The image's own values come first.
+_NO_SPARE_WORKERS = {
+    "RAY_enable_worker_prestart": 0,
+    "RAY_prestart_worker_first_driver": 0,
+    "RAY_num_workers_soft_limit": 0,
+    "RAY_idle_worker_killing_time_threshold_ms": 10_000,
+}
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,8 @@ class Node:
             # With no CPUs, a worker gets only the tasks that are sent to it.
             options += [f"--address={self.gcs_address}", "--num-cpus=0"]
         start = shlex.join(["ray", "start", *options])
-        return f"ulimit -n 65536; {_NO_IDLE_WORKERS} {start} >{START_LOG} 2>&1; echo $? >{EXIT_FILE}"
+        settings = " ".join(f"{name}=${{{name}:-{value}}}" for name, value in _NO_SPARE_WORKERS.items())
+        return f"ulimit -n 65536; {settings} {start} >{START_LOG} 2>&1; echo $? >{EXIT_FILE}"
 
     def wait_until_healthy(self, failing: str) -> None:
         self.pod.probe(
@@ -78,7 +83,11 @@ class Node:
 
     def run_task(self, failing: str, runtime_env: dict[str, Any] | None = None, **given: Any) -> Any:
         """Run a task, and return its `address`, `prefix` and `variables`. `given` goes to probes/task.py."""
-        return self.pod.probe("task", failing, runtime_env=runtime_env, **given)
+        return self.run_tasks(failing, {"": runtime_env}, **given)[""]
+
+    def run_tasks(self, failing: str, runtime_envs: Mapping[str, Any], **given: Any) -> Any:
+        """Run a task in each runtime env from one driver. `{use}` in `failing` stands for the env's name."""
+        return self.pod.probe("task", failing, runtime_envs=runtime_envs, **given)
 
     def python(self, code: str) -> str:
         """Run a driver on this node, in which `ray.init()` joins the cluster, and return what it prints."""

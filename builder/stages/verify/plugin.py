@@ -124,20 +124,24 @@ class Checks:
         # The proxy has one log, and only the time tells which check a line belongs to.
         at_once = 1 if self._testbed.proxy_variables else self._at_once
         run_side_by_side([self._checks[item] for item in items], self._checks.values(), at_once, run)
+        for item in items:
+            if (check := self._checks[item]).starts_early and (reason := self._unmet(check.needs)):
+                self._results[check.id] = self._outcomes.skipped(self._begin(item, []), reason)
 
     def _result_of(self, item: pytest.Function) -> CheckResult:
         attempt = self._begin(item, self._testbed.follow_nodes())
         call, seconds = self._testbed.deadline.call, self._seconds(attempt.check)
         names = inspect.signature(item.obj).parameters
+        if reason := self._unmet(attempt.check.needs):
+            return self._outcomes.skipped(attempt, reason)
         try:
-            self._skip_after_a_failure(attempt.check.needs)
             # As under pytest, the set-up has a time limit of its own.
             arguments = call(seconds, lambda: {name: self._argument(name, attempt) for name in names})
             call(seconds, lambda: item.obj(**arguments))
         except ImagebuildError:
             raise
-        except pytest.skip.Exception as reason:
-            return self._outcomes.skipped(attempt, str(reason))
+        except pytest.skip.Exception as skip:
+            return self._outcomes.skipped(attempt, str(skip))
         except (Exception, Hang) as error:
             return self._outcomes.failed(attempt, error)
         return self._outcomes.passed(attempt)
@@ -176,14 +180,17 @@ class Checks:
     def _seconds(self, check: Check) -> float:
         return self._options.timeout or check.seconds * self._slowdown
 
-    def _skip_after_a_failure(self, needs: Sequence[str]) -> None:
+    def _unmet(self, needs: Sequence[str]) -> str | None:
+        """The reason to skip a check that needs these."""
         for needed in needs:
             if needed in self._results and self._results[needed].status is Status.FAILED:
-                pytest.skip(f"it builds on {needed}, which failed")
+                return f"it builds on {needed}, which failed"
+        return None
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Function) -> Generator[None]:
-        self._skip_after_a_failure(["node"] if "node" in item.fixturenames else [])
+        if "node" in item.fixturenames and (reason := self._unmet(["node"])):
+            pytest.skip(reason)
         return (yield from self._with_time_limit(item))
 
     @pytest.hookimpl(wrapper=True)

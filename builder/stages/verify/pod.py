@@ -68,7 +68,10 @@ class Pod:
         """Return a probe's `main(**given)`. If it raises or hangs, the check fails with `failing`."""
         log.debug("probe %s in the %s container", name, self.name)
         done = self.container.run(self.probe_command(name, self.deadline.left, python, **given))
-        if uses := _USE.findall(done.stdout):
+        uses = _USE.findall(done.stdout)
+        if "{use}" in failing:
+            failing = failing.replace("{use}", uses[-1] if uses else "any env")
+        elif uses:
             failing += f" at {uses[-1]}"
         pid = next(map(int, _PID.findall(done.stdout)), None)
         _, answered, rest = done.stdout.rpartition(_ANSWER)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from functools import partial
+from graphlib import TopologicalSorter
 
 from builder.stages.verify.definitions import Check
 from builder.stages.verify.threads import in_background
@@ -40,17 +41,19 @@ def run_side_by_side(
 
 
 def _earlier(checks: Iterable[Check]) -> dict[str, set[str]]:
-    """The ids of all that each check follows, directly or not. Those have a lower position."""
+    """The ids of all that each check follows, directly or not."""
+    direct = {check.id: (*(() if check.starts_early else check.needs), *check.after) for check in checks}
     earlier: dict[str, set[str]] = {}
-    for check in sorted(checks, key=lambda check: check.position):
-        earlier[check.id] = {each for name in (*check.needs, *check.after) for each in (name, *earlier[name])}
+    for id in TopologicalSorter(direct).static_order():
+        earlier[id] = {each for name in direct[id] for each in (name, *earlier[name])}
     return earlier
 
 
 def _chains(checks: Sequence[Check], earlier: Mapping[str, set[str]]) -> dict[str, float]:
     """The usual seconds from each check's start to the end of the last that follows it."""
     chains: dict[str, float] = {}
-    for check in sorted(checks, key=lambda check: -check.position):
+    # A check follows more than any that it follows does, so this takes the later one first.
+    for check in sorted(checks, key=lambda check: -len(earlier[check.id])):
         following = (seconds for name, seconds in chains.items() if check.id in earlier[name])
         chains[check.id] = check.usually + max(following, default=0)
     return chains

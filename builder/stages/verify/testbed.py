@@ -54,6 +54,12 @@ class Testbed:
         self.labels: dict[str, str] = (about["Config"] or {}).get("Labels") or {}
         self.deadline = Deadline()
         self.nodes: list[Node] = []
+        self.spare_cluster: tuple[Node, Node] | None = None
+        """The head and the worker that `kuberay` has passed with, and leaves for `cluster`."""
+        self.entered_envs: set[str] = set()
+        """The baked envs in which `conda` has run a task."""
+        self.finished_job: dict[str, str] | None = None
+        """The `id` of the job that `job` ran, and a `line` of its log."""
         self.token = secrets.token_hex(32)
         self._auth = {"RAY_AUTH_TOKEN": self.token}
         self._pods: list[Pod] = []
@@ -136,6 +142,10 @@ class Testbed:
         """A list that gains each node which the calling thread's check starts or asks for."""
         _nodes_of_this_check.set(nodes := list[Node]())
         return nodes
+
+    def take_spare_cluster(self) -> tuple[Node, Node] | None:
+        spare, self.spare_cluster = self.spare_cluster, None
+        return spare and (_used(spare[0]), _used(spare[1]))
 
     def _start_outside(self) -> Pod:
         pod = self.start_pod("outside", aliases=[OUTSIDE_NAME])

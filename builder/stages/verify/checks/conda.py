@@ -20,6 +20,7 @@ def test_each_baked_env_activates_and_runs_a_task(testbed: Testbed, note: Note) 
         env = _fit_for_ray(image, name)
         _activate(testbed, env)
         _run_task(testbed, env)
+        testbed.entered_envs.add(name)
     note(f"activated in a shell, and ran a task: {', '.join(image.baked)}")
 
 

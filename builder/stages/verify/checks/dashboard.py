@@ -5,7 +5,7 @@ from builder.stages.verify.node import LOCAL_DASHBOARD, METRICS_PORT
 from builder.stages.verify.testbed import Testbed
 
 
-@check("dashboard", position=98, needs=["node"], after=["client"], seconds=120, usually=6)
+@check("dashboard", position=98, needs=["node"], after=["job"], seconds=120, usually=4)
 def test_the_dashboard_shows_the_cluster(testbed: Testbed, note: Note) -> None:
     testbed.image.skip_without("default")
     head = testbed.head.pod
@@ -13,6 +13,11 @@ def test_the_dashboard_shows_the_cluster(testbed: Testbed, note: Note) -> None:
     # Giving up before the time limit lets the probe say what did not arrive.
     patience = testbed.deadline.left / 3
     head.probe(
-        "dashboard", "the dashboard fails", dashboard=LOCAL_DASHBOARD, metrics=metrics, patience=patience
+        "dashboard",
+        "the dashboard fails",
+        dashboard=LOCAL_DASHBOARD,
+        metrics=metrics,
+        patience=patience,
+        job=testbed.finished_job,
     )
     note("it lists tasks, actors, jobs and nodes; a job's log can be read; the node's metrics arrive")

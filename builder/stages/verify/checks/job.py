@@ -4,6 +4,8 @@ from builder.stages.verify.definitions import Note, check
 from builder.stages.verify.pod import Crash
 from builder.stages.verify.testbed import Testbed
 
+_RESULT = "the job computed 42"
+
 
 @check("job", position=70, needs=["node"], after=["client"], usually=8)
 def test_a_submitted_job_succeeds(testbed: Testbed, note: Note) -> None:
@@ -14,6 +16,7 @@ def test_a_submitted_job_succeeds(testbed: Testbed, note: Note) -> None:
 
 def submit_job(testbed: Testbed) -> None:
     job = testbed.peer.probe("job", "a job cannot be submitted", url=testbed.head.dashboard_url)
-    if "the job computed 42" not in job["output"] or job["status"] != "SUCCEEDED":
+    if _RESULT not in job["output"] or job["status"] != "SUCCEEDED":
         what = f"a job ends as {job['status']} without its result"
         raise Crash(what, testbed.pod, job["output"], probe="job")
+    testbed.finished_job = {"id": job["id"], "line": _RESULT}

@@ -1,7 +1,7 @@
 """Start a separate cluster under the users and shells that KubeRay and OpenShift impose."""
 
 from builder.stages.verify.definitions import Failure, Note, check
-from builder.stages.verify.host import BASH
+from builder.stages.verify.host import BASH, LOGIN_BASH
 from builder.stages.verify.node import Node
 from builder.stages.verify.pod import Crash, Pod
 from builder.stages.verify.testbed import Testbed
@@ -16,7 +16,7 @@ _PROGRAMS = {
 }
 
 
-@check("kuberay", position=130, needs=["node"], seconds=150, usually=25)
+@check("kuberay", position=130, needs=["node"], seconds=150, usually=25, starts_early=True)
 def test_kuberay_can_start_and_probe_the_image(testbed: Testbed, note: Note) -> None:
     _has_the_programs(testbed)
     # KubeRay uses `bash -c` from 1.4 on, and a login shell before.
@@ -32,12 +32,11 @@ def test_kuberay_can_start_and_probe_the_image(testbed: Testbed, note: Note) -> 
     if waited.failed:
         raise Crash("the worker's init container cannot reach the head", pod, waited.stdout + waited.stderr)
     failing = "a worker does not join as uid 1000 under bash -lc"
-    worker = testbed.start_node(pod, failing, head=head, shell=["bash", "-lc"])
+    worker = testbed.start_node(pod, failing, head=head, shell=LOGIN_BASH)
     _probe(worker, "1000")
 
     head.run_task(f"a task does not return as uid {_ARBITRARY}")
-    testbed.stop_node(worker)
-    testbed.stop_node(head)
+    testbed.spare_cluster = head, worker
     note("the start commands and probes work as uid 1000 and as an arbitrary uid in group 0")
 
 

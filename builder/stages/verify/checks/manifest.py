@@ -15,7 +15,7 @@ from builder.stages.verify.tracebacks import plain, tracebacks
 
 # Ray's resources are only numbers, so the node claims enough for any deployment to be placed.
 _PLENTY = 1000
-# Ray would otherwise start a worker for each of those CPUs, if the image asks for idle workers.
+# Ray would otherwise start a worker for each of those CPUs.
 _NO_IDLE_WORKERS = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
 _SECONDS_TO_REPORT = 5
 

@@ -16,7 +16,13 @@ class Idle:
         pass
 
 
-def main(dashboard: str, metrics: str, patience: float) -> Iterator[str]:
+def has_load(summaries: list[dict[str, Any]], node: str) -> bool:
+    return any("mem" in each and each.get("raylet", {}).get("nodeId") == node for each in summaries)
+
+
+def main(dashboard: str, metrics: str, patience: float, job: dict[str, str] | None) -> Iterator[str]:
+    """`job` has the `id` of a job that has run, and a `line` of its log. Without it, one is submitted."""
+
     def page(path: str, body: Any = None) -> Any:
         answer = json.loads(request(dashboard + path, body, token=True))
         if isinstance(answer, dict) and answer.get("result") is False:
@@ -35,13 +41,15 @@ def main(dashboard: str, metrics: str, patience: float) -> Iterator[str]:
 
     ray.init(address="auto")
     word, context = "imagebuild-" + secrets.token_hex(4), ray.get_runtime_context()
+    ray.get(ray.remote(lambda: None).options(name=word).remote())
+    # The actor takes over the task's worker.
     node, actor = context.get_node_id(), ray.remote(Idle).remote()
-    ray.get([ray.remote(lambda: None).options(name=word).remote(), actor.ready.remote()])
+    ray.get(actor.ready.remote())
 
     yield "the overview"
     expect("<html" in request(dashboard + "/", token=True), True)
     expect(page("/api/version")["ray_version"], ray.__version__)
-    job = page("/api/jobs/", {"entrypoint": "echo " + word})["submission_id"]
+    ran = job or {"id": page("/api/jobs/", {"entrypoint": "echo " + word})["submission_id"], "line": word}
     wait_for("the autoscaler's status", lambda: page("/api/cluster_status")["data"])
     page("/events")
 
@@ -55,16 +63,15 @@ def main(dashboard: str, metrics: str, patience: float) -> Iterator[str]:
     wait_for("a live actor", lambda: actor._actor_id.hex() in page("/logical/actors")["data"]["actors"])
 
     yield "jobs and their logs"
-    wait_for("a job's log", lambda: word in page(f"/api/jobs/{job}/logs")["logs"].split("\n"))
-    expect(job in [each["submission_id"] for each in page("/api/jobs/")], True)
+    wait_for("a job's log", lambda: ran["line"] in page(f"/api/jobs/{ran['id']}/logs")["logs"].split("\n"))
+    expect(ran["id"] in [each["submission_id"] for each in page("/api/jobs/")], True)
     expect("raylet.out" in str(page("/api/v0/logs?node_id=" + node)), True)
     expect(
         bool(request(f"{dashboard}/api/v0/logs/file?node_id={node}&filename=raylet.out", token=True)), True
     )
 
     yield "nodes"
-    summary = "/nodes?view=summary"
-    wait_for("the node's load", lambda: any("mem" in each for each in page(summary)["data"]["summary"]))
+    wait_for("the node's load", lambda: has_load(page("/nodes?view=summary")["data"]["summary"], node))
     page("/nodes/" + node)
 
     yield "metrics"

@@ -43,5 +43,5 @@ def main(
                 sys.exit("the raylet has ended")
             if answers(urls, ports):
                 return
-        time.sleep(0.2)
+        time.sleep(0.1)
     sys.exit(Path(start_log).read_text(encoding="utf-8", errors="replace"))

@@ -12,14 +12,15 @@ from typing import Any
 def main() -> dict[str, Any]:
     distributions = [
         {
-            "name": found.metadata["Name"],
-            "version": found.version,
-            "requires": found.requires or [],
+            "name": about["Name"],
+            "version": about["Version"],
+            "requires": about.get_all("Requires-Dist") or found.requires or [],
             "from_folder": '"dir_info"' in (found.read_text("direct_url.json") or ""),
         }
         for found in metadata.distributions()
         if found.read_text("METADATA") or found.read_text("PKG-INFO") or found.read_text("")
-        if found.metadata["Name"] and found.version
+        for about in [found.metadata]  # Each use of this attribute parses the file again.
+        if about["Name"] and about["Version"]
     ]
     markers = {
         "implementation_name": sys.implementation.name,

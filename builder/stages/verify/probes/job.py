@@ -27,7 +27,8 @@ def main(url: str) -> dict[str, str]:
         entrypoint = shlex.quote(sys.executable) + " imagebuild_job.py"
         job = client.submit_job(entrypoint=entrypoint, runtime_env={"working_dir": folder})
     while not client.get_job_status(job).is_terminal():
-        time.sleep(0.3)
+        time.sleep(0.1)
     about = client.get_job_info(job)
     succeeded = about.status == "SUCCEEDED"
-    return {"status": about.status.value, "output": client.get_job_logs(job) if succeeded else about.message}
+    output = client.get_job_logs(job) if succeeded else about.message
+    return {"id": job, "status": about.status.value, "output": output}

@@ -35,11 +35,13 @@ def suspect(error: BaseException) -> str | None:
     return None
 
 
-def announced(uses: Iterator[Any]) -> Iterator[str]:
+def announced(uses: Iterator[str]) -> Any:
     """Print each use before it runs, so that even a hang or a crash can be laid to one."""
-    for use in uses:
-        print("\nimagebuild-use: " + use + "\n", end="", flush=True)
-        yield use
+    while True:
+        try:
+            print("\nimagebuild-use: " + next(uses) + "\n", end="", flush=True)
+        except StopIteration as end:
+            return end.value
 
 
 def main(name: str, seconds: str, arguments: str) -> None:
@@ -57,7 +59,7 @@ def main(name: str, seconds: str, arguments: str) -> None:
         with open(path, encoding="utf-8") as file:
             exec(compile(file.read(), path, "exec", dont_inherit=True), scope)
         value = scope["main"](**json.loads(arguments))
-        answer = {"value": list(announced(value)) if inspect.isgenerator(value) else value}
+        answer = {"value": announced(value) if inspect.isgenerator(value) else value}
     except Exception as error:
         answer = {"traceback": traceback.format_exc(), "suspect": suspect(error)}
     print("\nimagebuild-answer: " + json.dumps(answer) + "\n", end="", flush=True)

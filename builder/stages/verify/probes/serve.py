@@ -13,7 +13,9 @@ from ray import serve
 from starlette.requests import Request
 
 SITE = "http://127.0.0.1:8000"
-LIGHT = {"ray_actor_options": {"num_cpus": 0}, "graceful_shutdown_wait_loop_s": 0.1}
+# The replicas stay on the head, though another check's worker may have joined.
+ON_THE_HEAD = {"num_cpus": 0, "resources": {"node:__internal_head__": 0.001}}
+LIGHT = {"ray_actor_options": ON_THE_HEAD, "graceful_shutdown_wait_loop_s": 0.1}
 
 
 class Order(BaseModel):

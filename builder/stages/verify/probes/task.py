@@ -1,11 +1,11 @@
-"""Run a task, and tell where it ran."""
+"""Run tasks, and tell where each ran."""
 
 from __future__ import annotations
 
 import importlib
 import os
 import sys
-from typing import Any, Sequence
+from typing import Any, Generator, Sequence
 
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -22,15 +22,20 @@ def whereabouts(variables: Sequence[str], imports: Sequence[str]) -> dict[str, A
 
 
 def main(
-    runtime_env: dict[str, Any] | None = None,
+    runtime_envs: dict[str, dict[str, Any] | None],
     on: str | None = None,
     variables: Sequence[str] = (),
     imports: Sequence[str] = (),
-) -> Any:
-    """Run the task, on the node with the address `on` if that is given."""
+) -> Generator[str, None, dict[str, Any]]:
+    """Run the task in each runtime env, on the node with the address `on` if that is given."""
     ray.init(address="auto")
-    options: dict[str, Any] = {"runtime_env": runtime_env} if runtime_env else {}
+    options: dict[str, Any] = {}
     if on:
         node = {each["NodeManagerAddress"]: each["NodeID"] for each in ray.nodes() if each["Alive"]}[on]
         options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(node, soft=False)
-    return ray.get(whereabouts.options(**options).remote(variables, imports))
+    ran = {}
+    for name, runtime_env in runtime_envs.items():
+        yield name
+        own = {"runtime_env": runtime_env} if runtime_env else {}
+        ran[name] = ray.get(whereabouts.options(**options, **own).remote(variables, imports))
+    return ran
