@@ -15,13 +15,19 @@ GCS_HEALTH = f"http://localhost:{DASHBOARD_PORT}/api/gcs_healthz"
 
 # What `ray start` printed, and its exit code once it has ended.
 START_LOG, EXIT_FILE = "/dev/shm/ray_start.log", "/dev/shm/ray_start.exit"
-# Ray would start spare workers for each driver, at a second of CPU each. With no room for spare ones,
-# it would also end a used one after a second. The image's own values come first.
-_NO_SPARE_WORKERS = {
+# Ray's defaults suit a machine of its own. These change only how it paces itself, and yield to the image's.
+_PACING = {
+    # Ray would start spare workers for each driver, at a second of CPU each.
     "RAY_enable_worker_prestart": 0,
     "RAY_prestart_worker_first_driver": 0,
     "RAY_num_workers_soft_limit": 0,
+    # With no room for spare workers, it would end a used one after a second.
     "RAY_idle_worker_killing_time_threshold_ms": 10_000,
+    # One check's workers must not queue behind another's, nor Serve replace a proxy that is only slow.
+    "RAY_worker_maximum_startup_concurrency": 4,
+    "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": 20,
+    # The log monitor then looks for new files twice a second, and not ten times.
+    "RAY_LOG_MONITOR_MANY_FILES_THRESHOLD": 1,
 }
 
 
@@ -68,7 +74,7 @@ class Node:
             # With no CPUs, a worker gets only the tasks that are sent to it.
             options += [f"--address={self.gcs_address}", "--num-cpus=0"]
         start = shlex.join(["ray", "start", *options])
-        settings = " ".join(f"{name}=${{{name}:-{value}}}" for name, value in _NO_SPARE_WORKERS.items())
+        settings = " ".join(f"{name}=${{{name}:-{value}}}" for name, value in _PACING.items())
         return f"ulimit -n 65536; {settings} {start} >{START_LOG} 2>&1; echo $? >{EXIT_FILE}"
 
     def wait_until_healthy(self, failing: str) -> None:

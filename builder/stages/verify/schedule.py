@@ -14,8 +14,8 @@ _MOST_AT_ONCE = 8
 
 
 def checks_at_once(cores: int, memory: int) -> int:
-    """A check mostly keeps one core busy, and sometimes waits, so a few more than the cores fill them."""
-    return max(1, min(cores + 2, memory // _MEMORY_OF_A_CHECK, _MOST_AT_ONCE))
+    """A check mostly keeps one core busy, and sometimes waits, so one more than the cores fills them."""
+    return max(1, min(cores + 1, memory // _MEMORY_OF_A_CHECK, _MOST_AT_ONCE))
 
 
 def run_side_by_side(

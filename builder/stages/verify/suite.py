@@ -44,7 +44,10 @@ def verify_image(reference: str, target: Target | None, options: VerifyOptions) 
     with closing(Sandbox(engine)) as sandbox:
         testbed = Testbed(sandbox, reference, about, target)
         if platform is engine.platform:
-            checks = Checks(testbed, options, slowdown=1, at_once=checks_at_once(*sandbox.capacity()))
+            cores, memory = sandbox.capacity()
+            at_once = checks_at_once(cores, memory)
+            # A check that has only a part of a core gets as much longer.
+            checks = Checks(testbed, options, slowdown=max(at_once / cores, 1), at_once=at_once)
         else:
             # Ray's own time limits are tight enough under emulation without checks that compete.
             checks = Checks(testbed, options, slowdown=_EMULATION_SLOWDOWN, at_once=1)

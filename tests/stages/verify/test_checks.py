@@ -44,7 +44,7 @@ conda search --override-channels --channel $site a
 
 
 def test_ray_serve_passes_every_check_that_applies(verify, serve_project, serve_image):
-    run = verify("ray-serve", "--platform", serve_image["platform"], project=serve_project).ok()
+    run = verify("ray-serve", "--platform", serve_image["platform"], "-v", project=serve_project).ok()
     passed = having(run, "passed")
     assert passed >= {"shell", "requirements", "grpcio", "node", "client", "conda", "job", "serve"}
     assert passed >= {
@@ -60,6 +60,24 @@ def test_ray_serve_passes_every_check_that_applies(verify, serve_project, serve_
     assert having(run, "skipped") == {"data", "tune", "train", "rllib", "uv-run", "proxy", "cuda", "gpu"}
     assert "all as locked" in run.checks["requirements"]["detail"]
     assert run.report["logs"] is None
+    assert list(run.checks)[:7] == ["shell", "requirements", "imports", "clashes", "grpcio", "node", "client"]
+    # `cluster` took over the worker of `kuberay`, so no node started in the peer.
+    assert "probe health in the kuberay-worker" in run.stderr
+    assert "probe health in the peer" not in run.stderr
+
+
+def test_cluster_starts_a_worker_of_its_own_if_a_login_shell_differs(verify, derive):
+    script = f"""{SITE}
+    echo 'export MAY_JOIN=1' > /etc/profile.d/zz-join.sh
+    cat >> $site/ray/scripts/__init__.py <<'END'
+import os, sys
+if "start" in sys.argv and "--head" not in sys.argv and "MAY_JOIN" not in os.environ:
+    raise RuntimeError("only a login shell may join")
+END
+    """
+    run = verify("--image", derive(script), only=["conda", "cluster", "kuberay"])
+    assert having(run, "passed") == {"conda", "kuberay"}
+    assert "only a login shell may join" in failure(run, "cluster")
 
 
 class TestAnImageWithAWholeRuntimeTable:

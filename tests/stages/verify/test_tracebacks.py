@@ -3,7 +3,7 @@ import traceback
 from hypothesis import given
 from hypothesis import strategies as st
 
-from builder.stages.verify.diagnosis import best_evidence
+from builder.stages.verify.diagnosis import best_evidence, own_logs
 from builder.stages.verify.pod import PROBES
 from builder.stages.verify.tracebacks import tracebacks
 
@@ -70,3 +70,15 @@ def test_an_error_that_was_raised_from_a_bare_marker_is_kept():
     except KeyError:
         [found] = tracebacks(traceback.format_exc())
     assert found.exception == "KeyError"
+
+
+def test_what_another_checks_job_logged_is_no_evidence():
+    drivers = [f"python-core-driver-0{job}000000{'f' * 48}_{job}00.log" for job in (1, 2)]
+    common = ["dashboard_agent.log", "worker-c0de-ffffffff-30.err", *drivers]
+    of_serve = ["serve/controller_11.log", "worker-ab12-01000000-11.err"]
+    of_task = ["worker-cd34-02000000-21.err", "runtime_env_setup-02000000.log"]
+    logs = [dict.fromkeys([*common, *of_serve, *of_task, "job-driver-raysubmit_x.log"], "text")]
+    assert [set(node) for node in own_logs(logs, "serve", 100)] == [{*common, *of_serve}]
+    assert [set(node) for node in own_logs(logs, "task", 200)] == [{*common, *of_task}]
+    # A user's driver runs alone, and may start jobs of its own.
+    assert own_logs(logs, "driver", 200) == logs

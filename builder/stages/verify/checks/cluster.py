@@ -15,14 +15,13 @@ _NO_DIFFERENCE = re.compile(r"HOSTNAME|SHLVL|_|CONDA_(EXE|PYTHON_EXE|SHLVL)|_CON
 # The checks up to `rllib` use local folders, so they count on there being one node.
 @check("cluster", position=110, needs=["node", "conda"], after=["rllib", "kuberay"], seconds=180, usually=8)
 def test_a_worker_joins_and_runs_a_task_in_each_env(testbed: Testbed, note: Note) -> None:
-    spare = testbed.take_spare_cluster() or ()
-    is_used = bool(spare and _is_like_our_own(testbed, spare[1]))
-    if spare and is_used:
+    spare = testbed.take_spare_cluster()
+    if spare and _is_like_our_own(testbed, spare[1]):
         _run_tasks(testbed, *spare)
-    for node in reversed(spare):
-        testbed.stop_node(node)
-    if not is_used:
+    else:
         _run_tasks(testbed, testbed.head, testbed.worker)
+    for node in reversed(spare or ()):
+        testbed.stop_node(node)
     note(f"a worker joins, and runs a task in {', '.join(env.name for env in testbed.image.envs)}")
 
 

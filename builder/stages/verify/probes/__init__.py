@@ -2,5 +2,5 @@
 
 Each has a `main` that takes and returns JSON values; `run.py` calls it. A probe reports what it saw,
 and its check judges that. A probe of one of Ray's libraries is a generator instead: it yields the name of
-each everyday use, then tries it, and raises at the first wrong result.
+each everyday use, then tries it, and raises at the first wrong result. What it returns is the answer.
 """
