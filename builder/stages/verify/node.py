@@ -23,7 +23,8 @@ _PACING = {
     "RAY_num_workers_soft_limit": 0,
     # With no room for spare workers, it would end a used one after a second.
     "RAY_idle_worker_killing_time_threshold_ms": 10_000,
-    # One check's workers must not queue behind another's, nor Serve replace a proxy that is only slow.
+    # One check's workers must not wait for another's processes, nor Serve replace a proxy that is only slow.
+    "RAY_worker_niceness": 0,
     "RAY_worker_maximum_startup_concurrency": 4,
     "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": 20,
     # The log monitor then looks for new files twice a second, and not ten times.

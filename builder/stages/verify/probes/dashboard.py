@@ -41,8 +41,8 @@ def main(dashboard: str, metrics: str, patience: float, job: dict[str, str] | No
 
     ray.init(address="auto")
     word, context = "imagebuild-" + secrets.token_hex(4), ray.get_runtime_context()
-    ray.get(ray.remote(lambda: None).options(name=word).remote())
-    node = context.get_node_id()
+    node, actor = context.get_node_id(), ray.remote(Idle).remote()
+    ray.get([ray.remote(lambda: None).options(name=word).remote(), actor.ready.remote()])
 
     yield "the overview"
     expect("<html" in request(dashboard + "/", token=True), True)
@@ -58,9 +58,6 @@ def main(dashboard: str, metrics: str, patience: float, job: dict[str, str] | No
     state("placement_groups?detail=1")
 
     yield "actors"
-    # By now the task's worker is free, so the actor needs no new one.
-    actor = ray.remote(Idle).remote()
-    ray.get(actor.ready.remote())
     wait_for("a live actor", lambda: actor._actor_id.hex() in page("/logical/actors")["data"]["actors"])
 
     yield "jobs and their logs"
