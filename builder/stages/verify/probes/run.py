@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import faulthandler
+import gc
 import importlib
 import inspect
 import json
@@ -35,7 +36,7 @@ def suspect(error: BaseException) -> str | None:
     return None
 
 
-def announced(uses: Iterator[str]) -> Any:
+def announced(uses: Iterator[Any]) -> Any:
     """Print each use before it runs, so that even a hang or a crash can be laid to one."""
     while True:
         try:
@@ -63,6 +64,10 @@ def main(name: str, seconds: str, arguments: str) -> None:
     except Exception as error:
         answer = {"traceback": traceback.format_exc(), "suspect": suspect(error)}
     print("\nimagebuild-answer: " + json.dumps(answer) + "\n", end="", flush=True)
+    # At exit, a driver would sleep half a second for late logs, and Python would search it for garbage.
+    if "value" in answer and (ray := sys.modules.get("ray")) and ray.is_initialized():
+        ray.shutdown()
+    gc.freeze()
 
 
 if __name__ == "__main__":
