@@ -1,7 +1,7 @@
 """A Ray node, started as KubeRay starts one."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,21 @@ GCS_HEALTH = f"http://localhost:{DASHBOARD_PORT}/api/gcs_healthz"
 
 # What `ray start` printed, and its exit code once it has ended.
 START_LOG, EXIT_FILE = "/dev/shm/ray_start.log", "/dev/shm/ray_start.exit"
+# Ray's defaults suit a machine of its own. These change only how it paces itself, and yield to the image's.
+_PACING = {
+    # Ray would start spare workers for each driver, at a second of CPU each.
+    "RAY_enable_worker_prestart": 0,
+    "RAY_prestart_worker_first_driver": 0,
+    "RAY_num_workers_soft_limit": 0,
+    # With no room for spare workers, it would end a used one after a second.
+    "RAY_idle_worker_killing_time_threshold_ms": 10_000,
+    # One check's workers must not wait for another's processes, nor Serve replace a proxy that is only slow.
+    "RAY_worker_niceness": 0,
+    "RAY_worker_maximum_startup_concurrency": 4,
+    "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": 20,
+    # The log monitor then looks for new files twice a second, and not ten times.
+    "RAY_LOG_MONITOR_MANY_FILES_THRESHOLD": 1,
+}
 
 
 @dataclass(frozen=True)
@@ -60,7 +75,8 @@ class Node:
             # With no CPUs, a worker gets only the tasks that are sent to it.
             options += [f"--address={self.gcs_address}", "--num-cpus=0"]
         start = shlex.join(["ray", "start", *options])
-        return f"ulimit -n 65536; {start} >{START_LOG} 2>&1; echo $? >{EXIT_FILE}"
+        settings = " ".join(f"{name}=${{{name}:-{value}}}" for name, value in _PACING.items())
+        return f"ulimit -n 65536; {settings} {start} >{START_LOG} 2>&1; echo $? >{EXIT_FILE}"
 
     def wait_until_healthy(self, failing: str) -> None:
         self.pod.probe(
@@ -74,7 +90,11 @@ class Node:
 
     def run_task(self, failing: str, runtime_env: dict[str, Any] | None = None, **given: Any) -> Any:
         """Run a task, and return its `address`, `prefix` and `variables`. `given` goes to probes/task.py."""
-        return self.pod.probe("task", failing, runtime_env=runtime_env, **given)
+        return self.run_tasks(failing, {"": runtime_env}, **given)[""]
+
+    def run_tasks(self, failing: str, runtime_envs: Mapping[str, Any], **given: Any) -> Any:
+        """Run a task in each runtime env from one driver. `{use}` in `failing` stands for the env's name."""
+        return self.pod.probe("task", failing, runtime_envs=runtime_envs, **given)
 
     def python(self, code: str) -> str:
         """Run a driver on this node, in which `ray.init()` joins the cluster, and return what it prints."""

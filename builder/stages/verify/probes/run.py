@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import faulthandler
+import gc
 import importlib
 import inspect
 import json
@@ -35,15 +36,18 @@ def suspect(error: BaseException) -> str | None:
     return None
 
 
-def announced(uses: Iterator[Any]) -> Iterator[str]:
+def announced(uses: Iterator[Any]) -> Any:
     """Print each use before it runs, so that even a hang or a crash can be laid to one."""
-    for use in uses:
-        print("\nimagebuild-use: " + use + "\n", end="", flush=True)
-        yield use
+    while True:
+        try:
+            print("\nimagebuild-use: " + next(uses) + "\n", end="", flush=True)
+        except StopIteration as end:
+            return end.value
 
 
 def main(name: str, seconds: str, arguments: str) -> None:
     faulthandler.dump_traceback_later(float(seconds), exit=True)
+    print(f"\nimagebuild-pid: {os.getpid()}", flush=True)
     folder = os.path.dirname(os.path.abspath(__file__))
     importlib.import_module("imagebuild_probes")
     # The probes' names must not hide the image's modules.
@@ -56,10 +60,14 @@ def main(name: str, seconds: str, arguments: str) -> None:
         with open(path, encoding="utf-8") as file:
             exec(compile(file.read(), path, "exec", dont_inherit=True), scope)
         value = scope["main"](**json.loads(arguments))
-        answer = {"value": list(announced(value)) if inspect.isgenerator(value) else value}
+        answer = {"value": announced(value) if inspect.isgenerator(value) else value}
     except Exception as error:
         answer = {"traceback": traceback.format_exc(), "suspect": suspect(error)}
     print("\nimagebuild-answer: " + json.dumps(answer) + "\n", end="", flush=True)
+    # At exit, a driver would sleep half a second for late logs, and Python would search it for garbage.
+    if "value" in answer and (ray := sys.modules.get("ray")) and ray.is_initialized():
+        ray.shutdown()
+    gc.freeze()
 
 
 if __name__ == "__main__":
