@@ -62,7 +62,7 @@ def test_a_build_that_is_killed_in_the_middle(unfinished, serve_image, number):
         assert "Traceback" not in build.stderr.read()
     assert build.returncode != 0
     assert bool(containers_of(build) + leftovers(unfinished)) == (number == signal.SIGKILL)
-    assert unfinished.build()["digest"] == serve_image["digest"]
+    assert unfinished.build("--engine", "docker")["digest"] == serve_image["digest"]
     assert containers_of(build) + leftovers(unfinished) == []
 
 
@@ -126,9 +126,10 @@ def test_a_layer_that_rotted_unseen_is_found_when_it_is_loaded(serve, tmp_path):
     assert (rebuilt(image), image["digest"]) == (["app"], good["digest"])
 
 
+@pytest.mark.slow
 def test_a_rotten_layer_that_a_step_would_run_on_is_made_again(serve):
     serve.set(copy=[{"from": "../images", "to": "/app"}], run=[{"command": "cat /app/*.yml > /etc/read"}])
-    good = serve.build()
+    good = serve.build("--engine", "none")
     damage(serve.cache.blobs.path(digests(good)["settings"]), unseen=True)
     serve.cache.blobs.path(digests(good)["run-1"]).unlink()
     image = serve.build("--engine", "none")
