@@ -239,10 +239,13 @@ def doctor(project: Project) -> list[Diagnosis]:
 def _with_engine(project: Project) -> Project:
     """For a command that runs Ray in an engine: fail now if there is none, and never go without it."""
     from builder.adapters.engine import connect
+    from builder.model.building import EngineChoice
 
     connect()
-    is_off = project.settings.engine == "none"
-    return replace(project, settings=replace(project.settings, engine="auto")) if is_off else project
+    is_off = project.settings.engine == EngineChoice.NONE
+    return (
+        replace(project, settings=replace(project.settings, engine=EngineChoice.AUTO)) if is_off else project
+    )
 
 
 def _target(project: Project, definition: Definition, platform: Platform, *, locked: bool) -> Target:

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache as once
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -69,8 +68,7 @@ def _forget(cache: Cache, layers: Iterable[Layer]) -> None:
         records.remember_repository(cache, layer.digest, None)
 
 
-@once
 def _repository(name: str) -> "Repository":
-    from builder.adapters.registry import Repository
+    from builder.adapters.sources.base_image import repository
 
-    return Repository(Reference.parse(name))
+    return repository(Reference.parse(name))

@@ -69,8 +69,8 @@ def prune_cache(project: Project, *, everything: bool) -> PruneReport:
         for path in [*to_remove, *root.glob("locks/download-*")]:
             if path.is_dir() and not path.is_symlink():
                 remove_tree(path)
-            if path.is_dir() and not path.is_symlink():
-                shutil.rmtree(path)  # This names what is in the way.
+                if path.exists():
+                    shutil.rmtree(path)  # This names what is in the way.
             else:
                 path.unlink(missing_ok=True)
         return PruneReport(files, size, _remove_step_images())
