@@ -37,6 +37,8 @@ class BuildOptions:
     """A repository that gets each layer as soon as it is built, and then the image."""
     no_tag: bool = False
     """Have `push` set only the lasting tag."""
+    sources_from: Sequence[str] = ()
+    """Repositories that `push --sources` filled. They take the place of those in the user's settings."""
 
     @property
     def cache_sources(self) -> Sequence[str]:
@@ -90,6 +92,17 @@ class BuildReport:
     """False if a command had the network, so that the lock does not cover all of the image."""
     reference: str | None = None
     """What `push` prints, if the build pushed the image."""
+
+
+@dataclass(frozen=True)
+class SourcesReport:
+    """The locked files of one platform, as `push --sources` stored them."""
+
+    platform: Platform
+    reference: str
+    files: int
+    files_pushed: int
+    bytes_pushed: int
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ DOCKER_INDEX_TYPE = "application/vnd.docker.distribution.manifest.list.v2+json"
 MANIFEST_TYPES = (MANIFEST_TYPE, DOCKER_MANIFEST_TYPE)
 INDEX_TYPES = (INDEX_TYPE, DOCKER_INDEX_TYPE)
 CONFIG_TYPE = "application/vnd.oci.image.config.v1+json"
+EMPTY_TYPE, EMPTY_CONFIG = "application/vnd.oci.empty.v1+json", b"{}"
 LAYOUT_MARKER = b'{"imageLayoutVersion":"1.0.0"}'
 NAME_IN_LAYOUT = "org.opencontainers.image.ref.name"
 LAYER_TYPE = "application/vnd.oci.image.layer.v1.tar+{}"
@@ -122,3 +123,28 @@ def top_document(images: Sequence[Image]) -> tuple[bytes, str]:
         return images[0].manifest, MANIFEST_TYPE
     ordered = sorted(images, key=lambda image: image.platform)
     return index_of([image.descriptor() for image in ordered]), INDEX_TYPE
+
+
+def descriptor_of(content: bytes, media_type: str) -> dict[str, Any]:
+    return {"mediaType": media_type, "digest": digest_of(content), "size": len(content)}
+
+
+def artifact_manifest(
+    artifact_type: str,
+    layers: Sequence[Mapping[str, Any]],
+    *,
+    subject: Mapping[str, Any] | None = None,
+    annotations: Mapping[str, str] | None = None,
+) -> bytes:
+    """A manifest of files that are not an image. Its config is the blob `EMPTY_CONFIG`."""
+    return canonical_json(
+        {
+            "schemaVersion": 2,
+            "mediaType": MANIFEST_TYPE,
+            "artifactType": artifact_type,
+            "config": descriptor_of(EMPTY_CONFIG, EMPTY_TYPE),
+            "layers": list(layers),
+        }
+        | ({"subject": subject} if subject else {})
+        | ({"annotations": annotations} if annotations else {})
+    )

@@ -74,7 +74,7 @@ class Destination:
         """Store documents with their media types, and tag the last. Returns its reference."""
         *below, (top, media_type) = documents
         for document, kind in below:
-            self._put(oci.digest_of(document), document, kind)
+            self.put(oci.digest_of(document), document, kind)
         digest = oci.digest_of(top)
         # This comes first, so that the user's tag never names an image that could be collected.
         self._set_lasting_tag(top, media_type)
@@ -82,7 +82,7 @@ class Destination:
         pushed = f"{self.reference.name}@{digest}"
         try:
             if self._tag and self._tag != oci.lasting_tag(digest):
-                self._put(self._tag, top, media_type)
+                self.put(self._tag, top, media_type)
         except RefusalError as error:
             remedy = "If the repository's tags are immutable, push to a new tag, or pass --no-tag."
             raise SurroundingsError(f"{error.cause}\nThe image is there, as {pushed}", remedy) from None
@@ -92,17 +92,17 @@ class Destination:
         tag = oci.lasting_tag(digest := oci.digest_of(document))
         if (held := self.remote.digest_at(tag)) is None:
             try:
-                self._put(tag, document, media_type)
+                self.put(tag, document, media_type)
             except RefusalError as error:
                 if not error.refusal.is_of_immutable_tag or self.remote.digest_at(tag):
                     raise
                 # An earlier push has set the tag, and the registry hides it from this login.
-                self._put(digest, document, media_type)
+                self.put(digest, document, media_type)
         elif held != digest:
             cause = f"{self.reference.name}:{tag} names another image, {held}"
             raise SurroundingsError(cause, "Delete that tag, unless a manifest is pinned to that image.")
 
-    def _put(self, tag_or_digest: str, document: bytes, media_type: str) -> None:
+    def put(self, tag_or_digest: str, document: bytes, media_type: str) -> None:
         try:
             self.remote.put_manifest(tag_or_digest, document, media_type)
         except RefusalError:
