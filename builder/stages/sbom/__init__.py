@@ -9,14 +9,16 @@ from cyclonedx.output.json import JsonV1Dot6
 from packageurl import PackageURL
 
 from builder.model.reference import Reference
+from builder.model.sbom import SbomFormat
 from builder.model.target import Target
 from builder.progress import log
+from builder.project import Project
 from builder.stages.sbom.downloads import download_components
 from builder.stages.sbom.fields import hashes, own_property
 from builder.stages.sbom.packages import distribution, local_components, package_components
 
 
-def sbom_text(targets: Sequence[Target]) -> str:
+def sbom_text(project: Project, targets: Sequence[Target], format: SbomFormat) -> str:
     """The SBOM of the first target, as JSON."""
     target, lock = targets[0], targets[0].lock
     if len(targets) > 1:

@@ -4,13 +4,15 @@ from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 
 from builder.model.lock import LockedBuild, PipPackage
+from builder.model.sbom import SbomFormat
+from builder.project import Project
 from builder.stages.sbom import sbom_text
 from tests.made_up_locks import DOWNLOADS, ON_BASE, conda, deb, digest, made_up, pin, wheel
 from tests.samples import MINIMAL, write_files
 
 
 def document(target):
-    text = sbom_text([target])
+    text = sbom_text(Project(target.build_dir), [target], SbomFormat.CYCLONEDX)
     assert JsonStrictValidator(SchemaVersion.V1_6).validate_str(text) is None
     assert "example.com" not in text
     return json.loads(text)

@@ -9,6 +9,7 @@ from packageurl import PackageURL
 
 from builder.model.lock import LockedBase, LockedFile
 from builder.model.platform import Platform
+from builder.model.sbom import SbomFormat
 from builder.model.target import Target
 from builder.project import Project
 from builder.stages.sbom import sbom_text
@@ -68,9 +69,8 @@ def test_a_base_image_is_named_by_its_digest_and_sets_the_distribution(lock, tmp
     base = LockedBase(
         manifest=blob, config=blob, layers=(), distribution="ubuntu", release="jammy", glibc="2.35"
     )
-    text = sbom_text(
-        [Target(Project(tmp_path).definition("app"), lock.model_copy(update={"base": base}), tmp_path)]
-    )
+    target = Target(Project(tmp_path).definition("app"), lock.model_copy(update={"base": base}), tmp_path)
+    text = sbom_text(Project(tmp_path), [target], SbomFormat.CYCLONEDX)
     assert JsonStrictValidator(SchemaVersion.V1_6).validate_str(text) is None
     urls = [PackageURL.from_string(each["purl"]) for each in json.loads(text)["components"] if "purl" in each]
     assert [(url.name, url.version) for url in urls if url.type == "oci"] == [("cuda", f"sha256:{'a' * 64}")]
