@@ -33,6 +33,8 @@ class Settings:
     download_mirrors: str | None = field(default=None, repr=False)
     """`PREFIX=REPLACEMENT` pairs, with white space between them."""
     engine: str = EngineChoice.AUTO
+    sources_from: str | None = None
+    """The repositories that `push --sources` filled, with white space between them."""
 
     def mirrored(self, address: str) -> str:
         """Where this machine finds an address that a spec names. The longest prefix that fits is replaced."""
