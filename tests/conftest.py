@@ -13,12 +13,16 @@ from builder.model.platform import Platform
 from builder.project import Project
 from builder.project.spec_file import load_definition
 from tests.samples import write_files
+from tests.surroundings import NO_SNAPSHOTS
 
 REPOSITORY = Path(__file__).parent.parent
 
 # The build tests share tags in the engine, and one of them removes an image that the others use.
 # The verify tests take longest, so they make two groups.
 _LONG_GROUPS = ("tests/stages/build/", "tests/stages/verify/test_checks.py", "tests/stages/verify/")
+
+# No test may ask the distributions' real snapshot services, and the commands that tests start inherit this.
+os.environ |= NO_SNAPSHOTS
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")

@@ -6,6 +6,8 @@ import pytest
 
 from builder.adapters import credentials, http
 
+NO_SNAPSHOTS = {"IMAGEBUILD_DEBIAN_SNAPSHOTS": "off", "IMAGEBUILD_UBUNTU_SNAPSHOTS": "off"}
+
 
 @pytest.fixture(autouse=True)
 def own_home(tmp_path, monkeypatch):
@@ -19,6 +21,8 @@ def at_home(home, monkeypatch):
             ("IMAGEBUILD_", "PIP_", "CONDA", "MAMBA", "XDG_", "NETRC")
         ) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
+    for name, value in NO_SNAPSHOTS.items():
+        monkeypatch.setenv(name, value)
     home.mkdir()
     monkeypatch.setenv("HOME", str(home))
     monkeypatch.setenv("DOCKER_CONFIG", str(home))

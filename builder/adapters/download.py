@@ -91,9 +91,9 @@ class Transfers:
             raise StoppedError
         self._progress.advance(size)
 
-    def run(self, transfer: Callable[[T], int], items: Iterable[T]) -> int:
+    def run(self, transfer: Callable[[T], int], items: Iterable[T], connections: int = CONNECTIONS) -> int:
         """Transfer the items in parallel, and return the total number of bytes moved."""
-        pool = ThreadPoolExecutor(CONNECTIONS)
+        pool = ThreadPoolExecutor(connections)
         try:
             futures = [pool.submit(transfer, each) for each in items]
             return sum(future.result() for future in as_completed(futures))
@@ -117,7 +117,12 @@ def _partial_path(cache: Cache, sha256: str) -> Path:
 
 
 def download_all(
-    cache: Cache, store: Store, title: str, downloads: Sequence[Download], hash_remedy: str
+    cache: Cache,
+    store: Store,
+    title: str,
+    downloads: Sequence[Download],
+    hash_remedy: str,
+    connections: int = CONNECTIONS,
 ) -> tuple[int, list[Download]]:
     """Return the bytes received and the files that are gone. `hash_remedy` is shown for a wrong hash."""
     gone: list[Download] = []
@@ -134,7 +139,7 @@ def download_all(
     with cache.in_use(), track(title, sum(file.size for file in downloads)) as progress:
         transfers = Transfers(progress)
         # The largest go first, so that none is left running alone at the end.
-        return transfers.run(transfer, sorted(downloads, key=lambda file: -file.size)), gone
+        return transfers.run(transfer, sorted(downloads, key=lambda file: -file.size), connections), gone
 
 
 def _download(

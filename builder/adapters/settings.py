@@ -35,6 +35,9 @@ class Settings:
     engine: str = EngineChoice.AUTO
     sources_from: str | None = None
     """The repositories that `push --sources` filled, with white space between them."""
+    debian_snapshots: str | None = field(default=None, repr=False)
+    ubuntu_snapshots: str | None = field(default=None, repr=False)
+    """The address of the distribution's snapshot service, or `off`."""
 
     def mirrored(self, address: str) -> str:
         """Where this machine finds an address that a spec names. The longest prefix that fits is replaced."""

@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from builder.cli.fetch import SourcesFrom
 from builder.cli.output import All, Json, Names, Platforms, Verbose, command, print_json, selection
 from builder.errors import InputError
 from builder.model.building import BuildOptions, BuildReport, Compression, EngineChoice
@@ -26,6 +27,7 @@ def build(
         list[str] | None,
         typer.Option(metavar="REF", help="Reuse unchanged layers from a pushed image. May be repeated."),
     ] = None,
+    sources_from: SourcesFrom = None,
     push: Annotated[
         str | None, typer.Option(metavar="REPO[:TAG]", help="Push the image, starting while it is built.")
     ] = None,
@@ -70,6 +72,7 @@ def build(
         engine=engine,
         push=push,
         no_tag=no_tag,
+        sources_from=sources_from or (),
     )
     with command(context, as_json, verbose) as project:
         from builder import pipeline

@@ -1,8 +1,19 @@
+from typing import Annotated
+
 import typer
 
 from builder.cli.output import All, Json, Names, Platforms, Verbose, command, print_json, selection
 from builder.errors import shown
 from builder.model.wording import human_size
+
+SourcesFrom = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--sources-from",
+        metavar="REPO",
+        help="Take locked files from a repository that push --sources filled. May be repeated.",
+    ),
+]
 
 
 def fetch(
@@ -10,6 +21,7 @@ def fetch(
     names: Names = None,
     all_images: All = False,
     platforms: Platforms = None,
+    sources_from: SourcesFrom = None,
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
@@ -23,7 +35,9 @@ def fetch(
     with command(context, as_json, verbose) as project:
         from builder import pipeline
 
-        reports = pipeline.fetch(project, selection(names, all_images, platforms))
+        reports = pipeline.fetch(
+            project, selection(names, all_images, platforms), sources_from=sources_from or ()
+        )
     if as_json:
         print_json(images=reports)
         return

@@ -6,7 +6,6 @@ import tarfile
 from collections.abc import Sequence
 from functools import cache, partial
 from pathlib import Path
-from urllib.parse import quote
 
 from builder.adapters.archive import decompressed, parents
 from builder.adapters.cache import Cache
@@ -24,7 +23,7 @@ from builder.model.reference import Reference
 BASE, MANIFEST = "base", "manifest.json"
 # Ubuntu keeps Arm's packages in an archive of their own.
 _UBUNTU = {Platform.AMD64: "ubuntu", Platform.ARM64: "ubuntu-ports"}
-SOURCES = (BASE, *(name + suffix for name in _UBUNTU.values() for suffix in ("", "-security")))
+UBUNTU_SOURCES = tuple(name + suffix for name in _UBUNTU.values() for suffix in ("", "-security"))
 
 OS_RELEASE = ("etc/os-release", "usr/lib/os-release")
 DPKG_STATUS = "var/lib/dpkg/status"
@@ -43,21 +42,14 @@ def repository(reference: Reference) -> Repository:
     return Repository(reference)
 
 
-def locate(
-    settings: Settings, definition: Definition, base: LockedBase | None, file: LockedFile
-) -> Remote | None:
-    """Where one of the image's blobs is, or an Ubuntu package that is installed on it."""
-    if file.source == BASE:
-        return _in_registry(definition, file)
-    if not base:
-        return None
-    platform = next(each for each, name in _UBUNTU.items() if name == file.source.removesuffix("-security"))
-    return Remote(f"{ubuntu_archives(settings, definition, base, platform)[file.source]}/{quote(file.file)}")
-
-
-def _in_registry(definition: Definition, file: LockedFile) -> Remote:
+def in_registry(definition: Definition, file: LockedFile) -> Remote:
     remote, digest = repository(reference_of(definition)), f"sha256:{file.sha256}"
     return remote.manifest(digest) if file.file == MANIFEST else remote.blob(digest)
+
+
+def ubuntu_archive(settings: Settings, definition: Definition, base: LockedBase, source: str) -> str:
+    platform = next(each for each, name in _UBUNTU.items() if name == source.removesuffix("-security"))
+    return ubuntu_archives(settings, definition, base, platform)[source]
 
 
 def ubuntu_archives(
@@ -122,7 +114,7 @@ def _read_layer(path: Path) -> tuple[list[str], dict[str, str]]:
 def _pull(cache: Cache, definition: Definition, layers: Sequence[LockedFile]) -> None:
     reference, remedy = reference_of(definition), "Check the registry, or run imagebuild lock --upgrade."
     downloads = [
-        Download(layer.file, reference.name, sha256, layer.size, partial(_in_registry, definition, layer))
+        Download(layer.file, reference.name, sha256, layer.size, partial(in_registry, definition, layer))
         for sha256, layer in {layer.sha256: layer for layer in layers}.items()
         if not cache.files.has(sha256)
     ]

@@ -28,7 +28,6 @@ from builder.model.downloads import PACKED_TOP, Download
 from builder.model.lock import DownloadedFile
 from builder.model.platform import Platform
 from builder.model.reference import Reference
-from builder.model.wording import listed
 from builder.progress import track
 
 
@@ -46,23 +45,16 @@ class DownloadSource:
         return about(self.download, addresses, ", through its mirror" if is_mirrored else "")
 
     def fetch(self, files: Sequence[DownloadedFile]) -> int:
-        """Put locked files into the cache, and return the number of bytes."""
-        name = self.download.name
+        """Put those of the locked files that the source still has into the cache. Returns the bytes."""
         with self.reporting():
             if files[0].revision and self.download.kind != "hf":
-                received, gone = files[0].size, [] if self._pack_again(files[0]) else [files[0].revision]
-            else:
-                wanted = [
-                    transfer.Download(f.file, "its source", f.sha256, f.size, partial(self._remote, f))
-                    for f in files
-                ]
-                remedy = f"Find out why it changed. To accept that, run {upgrade_command(self.download)}"
-                received, lost = self._download(f"Download {name}", wanted, remedy)
-                gone = [file.name for file in lost]
-            if gone:
-                remedy = "Correct the table, name a mirror that has it, or run imagebuild lock --repair."
-                raise RefusedError(f"its source no longer has {listed(sorted(gone), most=3)}", remedy)
-        return received
+                return files[0].size if self._pack_again(files[0]) else 0
+            wanted = [
+                transfer.Download(f.file, "its source", f.sha256, f.size, partial(self._remote, f))
+                for f in files
+            ]
+            remedy = f"Find out why it changed. To accept that, run {upgrade_command(self.download)}"
+            return self._download(f"Download {self.download.name}", wanted, remedy)[0]
 
     def has(self, file: DownloadedFile) -> bool:
         """Whether a locked file can still be had. This caches a repository or a path in an image."""

@@ -9,7 +9,9 @@ from urllib.parse import quote
 
 from builder.adapters.cache import Cache
 from builder.adapters.settings import Settings
+from builder.adapters.sources import stored
 from builder.adapters.sources.direct import local_sha256, make_again
+from builder.adapters.sources.search import Search, is_from_its_source, named
 from builder.errors import RefusedError, SurroundingsError
 from builder.model.definition import Definition
 from builder.model.downloads import downloads_of
@@ -24,7 +26,7 @@ from builder.model.lock import (
 )
 from builder.model.platform import Platform
 from builder.model.sources import Direct, direct_requirements, is_direct
-from builder.model.wording import counted, human_size, listed
+from builder.model.wording import counted, human_size
 from builder.once import Once
 from builder.progress import track
 
@@ -37,7 +39,10 @@ _HASH_REMEDY = "Check the mirror, the proxy and the lock's history before you tr
 
 
 class Fetcher:
-    """Fetches locked files. A lock names no host, so addresses come from the settings, spec and base."""
+    """Fetches locked files from the user's registry, or else their source, or else a snapshot service.
+
+    A lock names no host, so addresses come from the settings, spec and base.
+    """
 
     def __init__(
         self,
@@ -49,6 +54,7 @@ class Fetcher:
         self._settings, self._definition, self._base = settings, definition, base
         self._platform = platform or Platform.of_machine()
         self._cache, self._once = Cache(settings.cache_dir), Once()
+        self._stores = stored.repositories(settings)
 
     @classmethod
     def of(cls, settings: Settings, definition: Definition, lock: Lock) -> Self:
@@ -59,14 +65,29 @@ class Fetcher:
         if not (missing := self._missing(files)):
             return 0
         if offline:
-            cause = f"the cache lacks {_names(missing)}, and --offline forbids downloads"
+            cause = f"the cache lacks {named(missing)}, and --offline forbids downloads"
             raise SurroundingsError(cause, "Run imagebuild fetch where there is a network.")
+        self._check_free_disk(missing)
+        search = Search(self._cache, missing)
+        for repository in self._stores:
+            stored.take(search, repository)
+        search.received += self._from_sources(search.missing)
+        if search.missing:
+            from builder.adapters.sources import snapshots
+
+            snapshots.take(search, self._settings, self._platform, self._base, self._archive)
+        if lost := search.missing:
+            tables = [self._table(file) for file in lost if isinstance(file, DownloadedFile)]
+            raise search.failure([table.download for table in tables if table])
+        return search.received
+
+    def _from_sources(self, files: Sequence[LockedFile]) -> int:
+        """Fetch what the sources that the lock names still have."""
         from builder.adapters.download import Download, download_all
 
-        self._check_free_disk(missing)
-        of_tables = [file for file in missing if isinstance(file, DownloadedFile)]
-        missing = [file for file in missing if not isinstance(file, DownloadedFile)]
-        made = [file for file in missing if _is_made_locally(file)]
+        of_tables = [file for file in files if isinstance(file, DownloadedFile)]
+        packages = [file for file in files if not isinstance(file, DownloadedFile)]
+        made = [file for file in packages if _is_made_locally(file)]
         downloads = [
             Download(
                 file.filename,
@@ -76,25 +97,26 @@ class Fetcher:
                 partial(self._locate, file),
                 self._remedy(file),
             )
-            for file in missing
+            for file in packages
             if file not in made
         ]
         title = f"Download {counted(len(downloads), 'file')}"
-        received, lost = download_all(self._cache, self._cache.files, title, downloads, _HASH_REMEDY)
-        hashes = {file.sha256 for file in lost}
-        if gone := [*(file for file in missing if file.sha256 in hashes), *self.gone(made)]:
-            cause = f"{' and '.join(sorted({file.source for file in gone}))} no longer has {_names(gone)}"
-            raise RefusedError(cause, "Run imagebuild lock --repair, which replaces only such pins.")
+        received, _ = download_all(self._cache, self._cache.files, title, downloads, _HASH_REMEDY)
+        self.gone(made)  # Looking for these is what makes them.
         for source in dict.fromkeys(file.source for file in of_tables):
             same = [file for file in of_tables if file.source == source]
             if not (table := self._table(same[0])):
-                raise RefusedError(f"the spec has no [[download]] for {_names(same)}", "Run imagebuild lock.")
+                raise RefusedError(f"the spec has no [[download]] for {named(same)}", "Run imagebuild lock.")
             received += table.fetch(same)
         return received + sum(file.size for file in made if file.source != "file")
 
     def gone(self, files: Sequence[LockedFile]) -> list[LockedFile]:
-        """Return the files that neither the cache nor their source has. This caches local and git files."""
-        if not (missing := self._missing(files)):
+        """Return the files that neither the cache nor their source has. This caches local and git files.
+
+        A cached file from a registry or a snapshot does not count, since its source may have dropped it.
+        """
+        unique = {file.sha256: file for file in files}.values()
+        if not (missing := [file for file in unique if not is_from_its_source(self._cache, file)]):
             return []
         from builder.adapters.download import CONNECTIONS
         from builder.adapters.http import naming
@@ -140,18 +162,32 @@ class Fetcher:
 
         if isinstance(file, CondaPackage):
             return Remote(f"{self._sources.conda_channel(file.source)}/{quote(file.file)}")
-        if self._definition and file.source in base_image.SOURCES and not isinstance(file, PipPackage):
-            return base_image.locate(self._settings, self._definition, self._base, file)
+        if self._definition and file.source == base_image.BASE and not isinstance(file, PipPackage):
+            return base_image.in_registry(self._definition, file)
         if is_direct(file.source):
             if not (direct := self._direct(file)):
                 return None
             return Remote(self._settings.mirrored(expanded(direct.address, direct.origin)))
         if isinstance(file, DebianPackage):
-            return Remote(f"{self._sources.debian_archive(file.source)}/{quote(file.file)}")
+            return Remote(f"{self._archive(file.source)}/{quote(file.file)}")
         page = self._sources.pip_files(file.source, file.name)
         if not (found := next((each for each in page if each.filename == file.filename), None)):
             return None
         return Remote.of_file(found.path) if found.path else Remote(found.url)
+
+    def _archive(self, source: str) -> str:
+        """The address of an archive of Debian or Ubuntu, or of a vendor's repository."""
+        from builder.adapters.sources import base_image
+
+        base = self._base
+        if (
+            self._definition
+            and base
+            and base.distribution == "ubuntu"
+            and source in base_image.UBUNTU_SOURCES
+        ):
+            return base_image.ubuntu_archive(self._settings, self._definition, base, source)
+        return self._sources.debian_archive(source)
 
     def _table(self, file: DownloadedFile) -> "DownloadSource | None":
         from builder.adapters.sources.downloads import DownloadSource
@@ -166,9 +202,9 @@ class Fetcher:
             return None
         requirements = self._once("direct", partial(direct_requirements, self._definition, self._platform))
         name = "" if isinstance(file, DebianPackage) else file.name
-        named = (each for each in requirements if (each.name, each.source) == (name, file.source))
+        fitting = (each for each in requirements if (each.name, each.source) == (name, file.source))
         return next(
-            (each for each in named if each.kind != "file" or local_sha256(each) == file.sha256), None
+            (each for each in fitting if each.kind != "file" or local_sha256(each) == file.sha256), None
         )
 
     def _check_free_disk(self, files: Sequence[LockedFile]) -> None:
@@ -186,7 +222,3 @@ class Fetcher:
 def _is_made_locally(file: LockedFile) -> bool:
     """Whether it is copied from beside the spec or packed from a git commit, and not downloaded."""
     return file.source == "file" or (isinstance(file, PipPackage) and bool(file.commit))
-
-
-def _names(files: Sequence[LockedFile]) -> str:
-    return listed(sorted(file.filename for file in files), most=3)

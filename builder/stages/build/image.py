@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from builder.adapters.cache import Cache
 from builder.adapters.files import file_sha256
 from builder.adapters.routes import engine_of, engine_or_reason
+from builder.adapters.sources import stored
 from builder.adapters.sources.fetcher import Fetcher
 from builder.errors import RefusedError, SurroundingsError, shown
 from builder.model import layering
@@ -43,6 +44,7 @@ _PLAN_LABEL = "dev.imagebuild.plan"
 def build_image(
     project: Project, target: Target, options: BuildOptions, on_layer: OnLayer | None = None
 ) -> BuildReport:
+    stored.repositories(project.settings)  # A bad name is an error even if nothing is downloaded.
     with project.cache.in_use():
         take_pushed_layers(project.cache, target.platform, options)
     try:

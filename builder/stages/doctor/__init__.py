@@ -18,7 +18,7 @@ from builder.adapters.process import run
 from builder.adapters.rootfs.container import Route
 from builder.adapters.rootfs.trial import LIMITS_OF_CHROOT
 from builder.adapters.routes import refusal
-from builder.adapters.sources import debian
+from builder.adapters.sources import debian, stored
 from builder.adapters.sources.addresses import Sources
 from builder.errors import ImagebuildError, SurroundingsError
 from builder.model.building import EngineChoice
@@ -60,6 +60,8 @@ def diagnose(project: Project) -> list[Diagnosis]:
         "conda": lambda: _serves(sources.conda_channel("conda-forge"), "noarch/repodata.json", "CONDA"),
         "debian": lambda: _debian(sources),
     }
+    if project.settings.sources_from:
+        checks["sources-from"] = lambda: _stored_sources(project)
     with ThreadPoolExecutor(len(checks)) as pool:
         return list(pool.map(_run_check, checks, checks.values()))
 
@@ -164,6 +166,16 @@ def _debian(sources: Sources) -> str:
         _serves(sources.debian_archive(source), f"dists/{suite}/InRelease", "DEBIAN")
         for source, suite in suites.items()
     )
+
+
+def _stored_sources(project: Project) -> str:
+    repositories = stored.repositories(project.settings)
+    for reference in repositories:
+        try:
+            stored.require_filled(reference)
+        except SurroundingsError as error:
+            raise SurroundingsError(f"{reference}: {error.cause}", error.remedy) from None
+    return ", ".join(map(str, repositories))
 
 
 def _serves(address: str, path: str, kind: str) -> str:
