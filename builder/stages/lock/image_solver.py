@@ -18,7 +18,7 @@ from builder.project.staleness import checksums, input_name, rebuilt_in_folders,
 from builder.stages.lock import following
 from builder.stages.lock.builds import with_builds
 from builder.stages.lock.conda.solver import CondaSolver, exact_spec, python_of
-from builder.stages.lock.conda.tools import newest_micromamba
+from builder.stages.lock.conda.tools import micromamba_for
 from builder.stages.lock.downloads import lock_downloads
 from builder.stages.lock.env_problem import NOTHING, EnvProblem
 from builder.stages.lock.env_solver import EnvSolver
@@ -315,7 +315,7 @@ class ImageSolver:
         job, old = self._job, self._old and self._old.installer
         if old and job.keeps(old):
             return old
-        return newest_micromamba(job, self._conda.channels, job.platform.conda_subdir)
+        return micromamba_for(job, self._conda.channels, job.platform.conda_subdir, old)
 
     def _debian(self, compilers: bool, triton: bool) -> LockedDebian:
         job, definition, old = self._job, self._definition, self._old

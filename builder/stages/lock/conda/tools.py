@@ -3,20 +3,25 @@
 import shutil
 from pathlib import Path
 
-from rattler import MatchSpec, Subdir
+from rattler import MatchSpec, Subdir, Version
 
 from builder.adapters.files import replacing
 from builder.adapters.packages import conda_member
 from builder.errors import SurroundingsError
 from builder.model.lock import CondaPackage
 from builder.model.sources import CONDA_FORGE
-from builder.progress import track
-from builder.stages.lock.conda.channels import Channels, hash_of
+from builder.progress import log, track
+from builder.stages.lock.conda.channels import Channels, hash_of, released
 from builder.stages.lock.job import LockJob
 
+# The releases just before it leave licences and other fields out of the records in conda-meta.
+OLDEST_MICROMAMBA = "2.6.2"
 
-def newest_micromamba(job: LockJob, channels: Channels, subdir: str) -> CondaPackage:
-    """The newest micromamba. `as-of` does not apply, since it stays out of the image."""
+
+def micromamba_for(
+    job: LockJob, channels: Channels, subdir: str, locked: CondaPackage | None = None
+) -> CondaPackage:
+    """The newest micromamba up to the cut-off, or else the first that is fit. `locked` never goes back."""
     builds = [
         record
         for record in channels.records(["micromamba"], subdir)
@@ -24,16 +29,21 @@ def newest_micromamba(job: LockJob, channels: Channels, subdir: str) -> CondaPac
     ]
     if not builds:
         raise SurroundingsError(f"{CONDA_FORGE} has no micromamba for {subdir}", "Use a complete mirror.")
-    return channels.pin_of(
-        max(builds, key=lambda record: (record.version, record.build_number, record.file_name))
-    )
+    builds.sort(key=lambda record: (record.version, record.build_number, record.file_name))
+    fit = [record for record in builds if record.version >= Version(OLDEST_MICROMAMBA)] or builds
+    hashes = {locked.sha256} if locked else set()
+    offered = [each for each in fit if hash_of(each) in hashes or job.offers(hash_of(each), released(each))]
+    if not offered:
+        message = "took micromamba %s, which came out after the cut-off, since no earlier one is supported"
+        job.once(("micromamba", str(fit[0].version)), lambda: log.info(message, fit[0].version))
+    return channels.pin_of(offered[-1] if offered else fit[0])
 
 
 def local_micromamba(job: LockJob, channels: Channels) -> Path:
     """The micromamba on PATH, or else one downloaded from the channel."""
     if found := shutil.which("micromamba"):
         return Path(found)
-    package = newest_micromamba(job, channels, str(Subdir.current()))
+    package = micromamba_for(job, channels, str(Subdir.current()))
     program = job.project.cache.folder("tools") / package.sha256 / "micromamba"
     if not program.exists():
         job.fetch(package)

@@ -27,7 +27,7 @@ from builder.model.platform import Platform
 from builder.model.sources import PYPI
 from builder.progress import log
 from builder.stages.lock.conda.tools import local_python
-from builder.stages.lock.job import LockJob
+from builder.stages.lock.job import LockJob, end_of
 from builder.stages.lock.pip.explaining import explain
 from builder.stages.lock.pip.problem import Installed, PipProblem, Resolution
 
@@ -136,9 +136,18 @@ def _pip_compile(job: LockJob, python: str) -> list[str]:
     """pip-tools resolves for the Python that runs it, so it may need one of the image's version."""
     if Version(python).release[:2] == sys.version_info[:2]:
         return [sys.executable, "-m", "piptools", "compile"]
-    tool = f"pip-tools=={installed_version('pip-tools')}"
+    version = installed_version("pip-tools")
     interpreter = ["--no-python-downloads", f"--python={local_python(job, python)}"]
-    return [find_uv_bin(), "tool", "run", *interpreter, f"--from={tool}", "pip-compile"]
+    tool = [*_tool_cutoff(job, "pip-tools", version), f"--from=pip-tools=={version}", "pip-compile"]
+    return [find_uv_bin(), "tool", "run", *interpreter, *tool]
+
+
+def _tool_cutoff(job: LockJob, name: str, version: str) -> list[str]:
+    """uv's option that binds a tool's dependencies. They may be as new as the tool, which may need that."""
+    for file in job.page(PYPI, name) if job.cutoff else ():
+        if job.cutoff and file.uploaded and f"-{version}-" in file.filename:
+            return [f"--exclude-newer={max(job.cutoff, end_of(file.uploaded.date())).isoformat()}"]
+    return []
 
 
 def _environment(job: LockJob, *, through_gateway: bool) -> dict[str, str]:
