@@ -61,6 +61,12 @@ class EngineContainer:
             self.container.api.kill(self.container.name)
 
 
+def _digest_of(reference: str, pulled_as: Sequence[str]) -> str | None:
+    """The reference's own digest, or else the only one that the engine knows for the image."""
+    digests = {each.partition("@")[2] for each in ([reference] if "@" in reference else pulled_as)}
+    return digests.pop() if len(digests) == 1 else None
+
+
 class EngineSandbox:
     allocates_gpus = False
 
@@ -73,6 +79,7 @@ class EngineSandbox:
                 f"{reference} is for {self.platform}, which this {engine.platform} engine cannot emulate",
                 "Verify it on an engine of that architecture.",
             )
+        self.digest = _digest_of(reference, about.get("RepoDigests") or ())
         self.is_emulated = self.platform is not engine.platform
         self.arbitrary_uid = _MAPPED_UID if engine.is_rootless else sandbox.ARBITRARY_UID
         self._config = about["Config"] or {}

@@ -65,6 +65,8 @@ class Sandbox(Protocol):
     """Containers of one image that reach only each other, and are removed together. It is thread-safe."""
 
     platform: Platform
+    digest: str | None
+    """The digest by which the image was named or pulled."""
     is_emulated: bool
     allocates_gpus: bool
     """Whether a container that starts with `gpus` is sure to have one."""

@@ -78,6 +78,10 @@ class ImageReport:
     ray: str
     checks: list[CheckResult]
     logs: Path | None = None
+    digest: str | None = None
+    """The digest of the manifest or index that was checked. An image in an engine may have none."""
+    complete: bool = False
+    """Whether every check was asked for, and not only some."""
 
     @property
     def passed(self) -> bool:

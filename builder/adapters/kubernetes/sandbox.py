@@ -154,6 +154,7 @@ class ClusterSandbox:
             if name not in added and not re.match("KUBERNETES_(PORT|SERVICE)", name)
         }
         self._pin(container_status(first.pod)["imageID"])
+        self.digest = self._image.digest
         self._spec = replace(self._spec, image=str(self._image), arch=self.platform.arch)
 
     def _pin(self, image_id: str) -> None:

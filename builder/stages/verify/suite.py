@@ -63,8 +63,10 @@ def run_checks(
         if sandbox.is_emulated or capacity.cores < 1:
             how = "under emulation" if sandbox.is_emulated else f"on {capacity.cores:g} of a core"
             log.warning("%s ran %s, where Ray's own time limits may fail a sound image", name, how)
-    image = testbed.image
-    return ImageReport(name, reference, sandbox.platform, image.main.python_version, image.ray, results, logs)
+    python, ray, is_complete = testbed.image.main.python_version, testbed.image.ray, not options.checks
+    return ImageReport(
+        name, reference, sandbox.platform, python, ray, results, logs, sandbox.digest, is_complete
+    )
 
 
 def _inspect(engine: Engine, reference: str, target: Target | None) -> dict[str, Any]:
