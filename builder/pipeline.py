@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from builder.errors import InputError
 from builder.model.platform import Platform
+from builder.model.sbom import SbomFormat
 from builder.model.target import Target
 from builder.progress import log
 from builder.project import Project, Selection
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from builder.model.importing import DockerfileOptions
     from builder.model.locking import LockOptions, LockReport
     from builder.model.manifests import Change, CheckOptions, ClientReport, Finding, PinOptions
+    from builder.model.pushing import PushOptions
     from builder.model.refreshing import LockDiff, RefreshOptions, RefreshReport
     from builder.model.sizes import SizeReport
     from builder.project.listing import Listed
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
     from builder.stages.cache import CacheInfo, PruneReport
     from builder.stages.doctor import Diagnosis
     from builder.stages.init.importers.translate import ImportReport
+    from builder.stages.publish.additions import Additions
 
 
 def init(project: Project, name: str) -> Path:
@@ -103,10 +106,11 @@ def render(project: Project, selection: Selection, *, locked: bool = False) -> l
     return targets
 
 
-def fetch(project: Project, selection: Selection) -> list[FetchReport]:
+def fetch(project: Project, selection: Selection, *, sources_from: Sequence[str] = ()) -> list[FetchReport]:
     """Download the locked files, and complete the context for a plain `docker build`."""
     from builder.stages.build.plain import fetch_image
 
+    project = _with_sources_from(project, sources_from)
     with project.cache.in_use():
         targets = [_target(project, *chosen, locked=False) for chosen in project.select(selection)]
         return [fetch_image(project, target) for target in targets]
@@ -117,6 +121,7 @@ def build(project: Project, selection: Selection, options: BuildOptions) -> list
     from builder.stages.build.commands import require_hermetic
     from builder.stages.build.image import build_image
 
+    project = _with_sources_from(project, options.sources_from)
     if options.engine:
         project = replace(project, settings=replace(project.settings, engine=options.engine))
     for definition, _ in project.select(selection) if options.hermetic else ():
@@ -133,20 +138,34 @@ def build(project: Project, selection: Selection, options: BuildOptions) -> list
 
 def verify(project: Project, selection: Selection, options: VerifyOptions) -> list[ImageReport]:
     """Run the checks in the built images, or in `options.image`."""
-    from builder.stages.build.image import loaded_tag
+    from builder.project.verify_reports import remember_reports
+    from builder.stages.verify.built import verify_built
     from builder.stages.verify.suite import verify_image
 
     if options.kubernetes:
-        return _verify_on_cluster(project, selection, options.kubernetes, options)
-    if options.image and not selection.names:
-        return [verify_image(options.image, None, options)]
-    project = _with_engine(project)
-    targets = _runnable_targets(project, selection, locked=True)
-    return [verify_image(options.image or loaded_tag(project, target), target, options) for target in targets]
+        reports = _verify_on_cluster(project, selection, options.kubernetes, options)
+    elif options.image and not selection.names:
+        reports = [verify_image(options.image, None, options)]
+    else:
+        project = _with_engine(project)
+        reports = [
+            verify_image(options.image, each, options)
+            if options.image
+            else verify_built(project, each, options)
+            for each in _runnable_targets(project, selection, locked=True)
+        ]
+    remember_reports(project.cache, reports)
+    return reports
 
 
 def push(
-    project: Project, name: str, repository: str, platforms: Sequence[Platform] = (), *, no_tag: bool = False
+    project: Project,
+    name: str,
+    repository: str,
+    platforms: Sequence[Platform] = (),
+    *,
+    no_tag: bool = False,
+    options: PushOptions | None = None,
 ) -> PushReport:
     """Push what `build` made; several platforms go under one index. `no_tag` sets only the lasting tag."""
     from builder.stages.build.image import built_image
@@ -154,7 +173,8 @@ def push(
 
     with project.cache.in_use():
         images = [built_image(project, target) for target in _locked_targets(project, name, platforms)]
-        return push_images(project.cache, name, images, repository, no_tag=no_tag)
+        additions = _additions(project, name, platforms, options)
+        return push_images(project.cache, name, images, repository, no_tag=no_tag, additions=additions)
 
 
 def push_from(
@@ -166,6 +186,7 @@ def push_from(
     *,
     no_tag: bool = False,
     same_ray: bool = False,
+    options: PushOptions | None = None,
 ) -> PushReport:
     """Push OCI layouts or pushed images. `same_ray` refuses any whose Ray is not that of `name`'s lock."""
     from builder.stages.publish.copying import push_from
@@ -173,7 +194,10 @@ def push_from(
 
     locked = _locked_targets(project, name) if name and same_ray else []
     ray_versions = {target.lock.ray.version for target in locked}
-    return push_from(sources, Destination(repository, no_tag=no_tag), name, platforms, ray_versions)
+    additions = _additions(project, name, platforms, options, built_elsewhere=True)
+    return push_from(
+        sources, Destination(repository, no_tag=no_tag), name, platforms, ray_versions, additions
+    )
 
 
 def pin(project: Project, options: PinOptions, name: str | None = None) -> list[Change]:
@@ -223,11 +247,13 @@ def size(project: Project, name: str, platforms: Sequence[Platform] = ()) -> lis
         return [measure_image(project.cache, *each) for each in built]
 
 
-def sbom(project: Project, name: str, platforms: Sequence[Platform] = ()) -> str:
-    """The CycloneDX document of one platform's lock, as JSON."""
+def sbom(
+    project: Project, name: str, platforms: Sequence[Platform] = (), format: SbomFormat = SbomFormat.CYCLONEDX
+) -> str:
+    """The SBOM of one platform's lock, as JSON."""
     from builder.stages.sbom import sbom_text
 
-    return sbom_text(_locked_targets(project, name, platforms))
+    return sbom_text(project, _locked_targets(project, name, platforms), format)
 
 
 def bundle_export(project: Project, selection: Selection, file: Path) -> BundleReport:
@@ -281,6 +307,29 @@ def _verify_on_cluster(
     return verify_on_cluster(options.image, targets, selection.platforms, cluster, options)
 
 
+def _additions(
+    project: Project,
+    name: str | None,
+    platforms: Sequence[Platform],
+    options: PushOptions | None,
+    *,
+    built_elsewhere: bool = False,
+) -> Additions | None:
+    from builder.stages.publish.additions import Additions
+
+    if not options or not (options.needs_lock or options.sign):
+        return None
+    if options.needs_lock and not name:
+        remedy = "Run imagebuild push NAME REPO --from SOURCE, in the project that built it."
+        raise InputError("--attest and --sources need the image's NAME, to find its lock", remedy)
+
+    def sbom_of(target: Target) -> str:
+        return sbom(project, target.name, [target.platform], options.sbom_format)
+
+    targets = _locked_targets(project, name, platforms) if name and options.needs_lock else []
+    return Additions(project, targets, options, sbom_of, built_elsewhere)
+
+
 def _with_engine(project: Project) -> Project:
     """For a command that runs Ray in an engine: fail now if there is none, and never go without it."""
     from builder.adapters.engine import connect
@@ -291,6 +340,11 @@ def _with_engine(project: Project) -> Project:
     return (
         replace(project, settings=replace(project.settings, engine=EngineChoice.AUTO)) if is_off else project
     )
+
+
+def _with_sources_from(project: Project, repositories: Sequence[str]) -> Project:
+    settings = replace(project.settings, sources_from=" ".join(repositories))
+    return replace(project, settings=settings) if repositories else project
 
 
 def _target(project: Project, definition: Definition, platform: Platform, *, locked: bool) -> Target:

@@ -4,11 +4,50 @@ import os
 import re
 import shutil
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
 from builder.adapters.process import run
+
+# An address as a URL or as scp writes it. The groups leave out the login and the query, which may be tokens.
+_REMOTE = re.compile(
+    r"(?:(?P<scheme>https?|ssh|git)://)?(?:.*@)?(?P<place>[\w.-]+(?(scheme)[:/]|:(?!//))[^?#]*).*"
+)
+
+
+@dataclass(frozen=True)
+class Revision:
+    commit: str
+    has_changes: bool
+    remote: str | None
+    """The URL of `origin`, without its login."""
+
+
+def current_revision(folder: Path) -> Revision | None:
+    if not (commit := _git(folder, "rev-parse", "--verify", "HEAD").strip()):
+        return None
+    changes = _git(
+        folder,
+        "--no-optional-locks",
+        "status",
+        "--porcelain",
+        "--untracked-files=normal",
+        "--",
+        ":/",
+        ":!build",
+    )
+    return Revision(
+        commit, bool(changes), _without_login(_git(folder, "config", "remote.origin.url").strip())
+    )
+
+
+def _without_login(address: str) -> str | None:
+    if not (found := _REMOTE.fullmatch(address)):
+        return None
+    scheme, place = found["scheme"], found["place"]
+    return f"{scheme}://{place}" if scheme else f"ssh://{place.replace(':', '/', 1)}"
 
 
 def tagged_version(folder: Path, name: str) -> str | None:

@@ -1,4 +1,7 @@
+import os
 import sys
+from collections.abc import Iterator
+from getpass import getpass
 from pathlib import Path
 from typing import Annotated
 
@@ -6,6 +9,9 @@ import typer
 
 from builder.cli.output import Json, Platforms, Verbose, command, print_json
 from builder.errors import InputError
+from builder.model.building import PushReport
+from builder.model.sbom import SbomFormat
+from builder.model.wording import counted, human_size
 
 
 def push(
@@ -37,6 +43,39 @@ def push(
         list[str] | None,
         typer.Option("--group", metavar="GROUP", help="Pin only this worker group, or `head`. Repeatable."),
     ] = None,
+    with_sources: Annotated[
+        bool, typer.Option("--sources", help="Also store every locked file, for build --sources-from.")
+    ] = False,
+    sources_to: Annotated[
+        str | None, typer.Option(metavar="REPO", help="Store the locked files in this repository instead.")
+    ] = None,
+    attest: Annotated[
+        bool, typer.Option("--attest", help="Attach the SBOM, the provenance and the last verify report.")
+    ] = False,
+    reports: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--report",
+            metavar="FILE",
+            readable=False,
+            help="Attach this output of verify --json. Repeatable.",
+        ),
+    ] = None,
+    sbom_format: Annotated[
+        SbomFormat, typer.Option(help="The format of the attached SBOM.")
+    ] = SbomFormat.CYCLONEDX,
+    sign: Annotated[
+        bool, typer.Option("--sign", help="Have cosign sign the digest, and what --attest attaches.")
+    ] = False,
+    key: Annotated[
+        str | None,
+        typer.Option(
+            "--key", metavar="KEY", help="cosign's key: a file or a KMS address. Or set COSIGN_KEY."
+        ),
+    ] = None,
+    transparency_log: Annotated[
+        bool, typer.Option("--transparency-log", help="Publish what the key signs in Sigstore's public log.")
+    ] = False,
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
@@ -50,16 +89,23 @@ def push(
       imagebuild push serve registry.example.com/team/serve:v3
       imagebuild push serve localhost:5000/serve --pin k8s/service.yaml --pin k8s/jobs/
       imagebuild push registry.example.com/team/serve --from out/amd64 --from out/arm64 --no-tag
+      imagebuild push serve registry.example.com/team/serve --sources --attest --sign --key cosign.key
     """
     from builder import pipeline
     from builder.cli.pin import print_changes
     from builder.model.manifests import STDIN, PinOptions
+    from builder.model.pushing import PushOptions
     from builder.model.reference import Reference
 
     changes = []
+    if sign:
+        _ask_for_password(key)
     with command(context, as_json, verbose) as project:
         name, repository = _operands(name, repository, has_sources=bool(sources))
         destination = Reference.parse_destination(repository)
+        options = PushOptions(
+            with_sources, sources_to, attest, reports or (), sbom_format, sign, key, transparency_log
+        )
         if groups and not manifests:
             raise InputError("--group has no effect without --pin", "Add --pin FILE, or leave it out.")
         if manifests and STDIN in manifests:
@@ -72,19 +118,47 @@ def push(
             pipeline.pin(project, PinOptions(manifests, placeholder, groups or (), write=False), name)
         if sources:
             report = pipeline.push_from(
-                project, sources, repository, name, platforms or (), no_tag=no_tag, same_ray=bool(manifests)
+                project,
+                sources,
+                repository,
+                name,
+                platforms or (),
+                no_tag=no_tag,
+                same_ray=bool(manifests),
+                options=options,
             )
         else:
-            report = pipeline.push(project, str(name), repository, platforms or (), no_tag=no_tag)
+            report = pipeline.push(
+                project, str(name), repository, platforms or (), no_tag=no_tag, options=options
+            )
         if manifests:
             changes = pipeline.pin(project, PinOptions(manifests, report.reference, groups or ()), name)
     if as_json:
         print_json(images=[report], **({"changes": changes} if manifests else {}))
         return
+    # stdout holds the reference alone, for $(imagebuild push ...).
+    for line in _additions(report):
+        print(line, file=sys.stderr)
     if manifests:
-        # stdout holds the reference alone, for $(imagebuild push ...).
         print_changes(changes, sys.stderr)
     print(report.reference)
+
+
+def _additions(report: PushReport) -> Iterator[str]:
+    for each in report.sources:
+        sent = f"{each.files_pushed} of them new ({human_size(each.bytes_pushed)})"
+        yield f"stored {counted(each.files, 'locked file')} for {each.platform}, {sent}, as {each.reference}"
+    if kinds := list(dict.fromkeys(each.kind for each in report.attached)):
+        is_signed = any(each.signed for each in report.attached)
+        yield f"attached{', signed by cosign' * is_signed}: {', '.join(kinds)}"
+
+
+def _ask_for_password(key: str | None) -> None:
+    """cosign runs once for each signature, and would ask every time."""
+    from builder.adapters.cosign import chosen_key
+
+    if "COSIGN_PASSWORD" not in os.environ and sys.stdin.isatty() and os.path.isfile(chosen_key(key) or ""):
+        os.environ["COSIGN_PASSWORD"] = getpass("The key's password: ")
 
 
 def _operands(first: str | None, second: str | None, *, has_sources: bool) -> tuple[str | None, str]:

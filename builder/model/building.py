@@ -106,7 +106,23 @@ class SourcesReport:
 
 
 @dataclass(frozen=True)
+class Attached:
+    """An OCI referrer of the image."""
+
+    kind: str
+    """sbom, provenance, verify or signature."""
+    subject: str
+    """The digest of the manifest or index that it is about."""
+    digest: str
+    artifact_type: str
+    signed: bool
+
+
+@dataclass(frozen=True)
 class PushReport:
     name: str
     reference: str
     bytes_pushed: int
+    """Those of the image itself."""
+    sources: Sequence[SourcesReport] = ()
+    attached: Sequence[Attached] = ()

@@ -33,6 +33,11 @@ def lasting_tag(digest: str) -> str:
     return f"img-{digest.removeprefix('sha256:')[:12]}"
 
 
+def referrers_tag(digest: str) -> str:
+    """Where a registry with no referrers API keeps the list of a manifest's referrers."""
+    return digest.replace(":", "-")
+
+
 def canonical_json(value: object) -> bytes:
     return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
 

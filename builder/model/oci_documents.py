@@ -71,6 +71,12 @@ class _Fields(_Strict):
     layers: list[Descriptor] | None = None
 
 
+class _Referrer(_Strict):
+    subject: Descriptor
+    artifact_type: Annotated[str, Field(alias="artifactType")] = ""
+    annotations: dict[str, str] | None = None
+
+
 def parsed(kind: type[T], content: bytes) -> T:
     try:
         return kind.model_validate_json(content)
@@ -119,9 +125,20 @@ class Document:
 
     def descriptor(self, platform: ImagePlatform) -> dict[str, Any]:
         about = platform.model_dump(include=set(ImagePlatform.model_fields), exclude_defaults=True)
-        return {
-            "mediaType": self.media_type,
-            "digest": self.digest,
-            "size": len(self.content),
-            "platform": about,
-        }
+        return oci.descriptor_of(self.content, self.media_type) | {"platform": about}
+
+    def as_referrer(self) -> tuple[str, dict[str, Any]]:
+        """The digest of its subject, and its entry in the list of that subject's referrers."""
+        fields = parsed(_Referrer, self.content)
+        kind = fields.artifact_type or (self.config and self.config.media_type)
+        about = {"artifactType": kind, "annotations": fields.annotations}
+        entry = oci.descriptor_of(self.content, self.media_type)
+        return fields.subject.digest, entry | {key: value for key, value in about.items() if value}
+
+
+@dataclass(frozen=True)
+class Member:
+    """One platform's image in a push."""
+
+    manifest: Document
+    config: Config

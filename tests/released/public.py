@@ -57,6 +57,7 @@ RUNS = [
     ("push app example.com/app", {}),
     ("push app example.com/app --pin file", {}),
     ("push example.com/app --from folder", {}),
+    ("push app example.com/app --sources --attest --sign", {}),
     ("pin file --image app", {}),
     ("pin file --image app --check", {}),
     *(("check file --name app", {"severity": severity}) for severity in ("warning", "error")),

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import urljoin
 
 import requests
 
@@ -18,6 +19,7 @@ from builder.adapters.registry.refusals import Refusal, RefusalError, no_registr
 from builder.adapters.registry.streams import Stream, Upload, resuming
 from builder.errors import RefusedError, SurroundingsError
 from builder.model import oci
+from builder.model.oci_documents import Descriptor, Index, MalformedError, parsed
 from builder.model.platform import Platform
 from builder.model.reference import Reference
 
@@ -25,6 +27,7 @@ _ACCEPT = {"Accept": ", ".join((*oci.MANIFEST_TYPES, *oci.INDEX_TYPES))}
 _DIGEST = "sha256:[0-9a-f]{64}"
 # A login may be allowed only to push, and Harbor hides an image until it is signed or scanned.
 _HIDDEN = (401, 403, 412)
+_MOST_PAGES = 50
 _FAILURES = (http.TryAgainError, requests.RequestException, SurroundingsError)
 
 
@@ -82,6 +85,22 @@ class Repository:
         """The caller compares what it gets with the digest."""
         remote = self.blob(digest)
         return resuming(remote.url, size, lambda headers: self._expect(remote.get(headers), f"give {digest}"))
+
+    def referrers(self, digest: str) -> list[Descriptor] | None:
+        """What refers to a manifest, or None if the registry has no referrers API."""
+        url, found = f"{self._base}/referrers/{digest}", list[Descriptor]()
+        for _ in range(_MOST_PAGES):
+            response = self._request("GET", url, headers={"Accept": oci.INDEX_TYPE})
+            # The standard says 404, but registries that do not know the path answer in many ways.
+            if not (response.ok and response.headers.get("Content-Type", "").startswith(oci.INDEX_TYPE)):
+                if not found:
+                    return None
+                self._expect(response, f"list the referrers of {digest}")
+            found += parsed(Index, response.content).manifests or ()
+            if "next" not in response.links:
+                return found
+            url = urljoin(response.url, response.links["next"]["url"])
+        raise MalformedError(f"it has more than {_MOST_PAGES} pages")
 
     def digest_at(self, tag_or_digest: str) -> str | None:
         """The digest of a manifest, or None if there is none or the registry hides it."""

@@ -6,14 +6,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
-from builder.errors import InputError, RefusedError
+from builder.errors import InputError, RefusedError, SurroundingsError
 from builder.model import oci
 from builder.model.building import PushReport
-from builder.model.oci_documents import Config, Document, MalformedError, parsed
+from builder.model.oci_documents import Config, Document, MalformedError, Member, parsed
 from builder.model.platform import Platform
 from builder.model.wording import listed
 from builder.progress import log, track
+from builder.stages.publish.additions import Additions
 from builder.stages.publish.destination import Blob, Destination
+from builder.stages.publish.referrers import add_referrers
 from builder.stages.publish.sources import Source, read_small, source_named
 
 _MOST_DOCUMENTS = 256
@@ -38,6 +40,7 @@ def push_from(
     name: str | None = None,
     platforms: Sequence[Platform] = (),
     ray_versions: Collection[str] = (),
+    additions: Additions | None = None,
 ) -> PushReport:
     """One source keeps its digest, and several go under a new index. `ray_versions` are a lock's."""
     trees = [_read(source_named(each, name)) for each in dict.fromkeys(sources)]
@@ -55,6 +58,20 @@ def push_from(
             documents = [each.document for each in found] + ([_index(found)] if len(found) > 1 else [])
     if ray_versions:
         _require_ray(_by_platform(found), str(name), ray_versions)
+    name, top, store = name or destination.reference.name.rpartition("/")[2], documents[-1], None
+    if additions:
+        members = [Member(each.document, each.config) for each in _by_platform(found).values()]
+        store = additions.prepare(name, top, members)
+    pushed = _send_blobs(found, destination)
+    reference = destination.publish([(each.content, each.media_type) for each in documents])
+    _copy_referrers(found, destination)
+    report = PushReport(name, reference, pushed)
+    report = store(destination, report) if store else report
+    destination.move_tag(top.content, top.media_type)
+    return report
+
+
+def _send_blobs(found: Sequence[_Found], destination: Destination, title: str = "Push") -> int:
     entries = {
         (entry.digest, entry.size): (each.source, entry) for each in found for entry in each.document.blobs
     }
@@ -65,9 +82,28 @@ def push_from(
         Blob(entry.digest, entry.size, source.blob(entry), source.reference)
         for source, entry in entries.values()
     ]
-    pushed = destination.upload(destination.lacks(blobs))
-    reference = destination.publish([(each.content, each.media_type) for each in documents])
-    return PushReport(name or destination.reference.name.rpartition("/")[2], reference, pushed)
+    return destination.upload(destination.lacks(blobs), title=title)
+
+
+def _copy_referrers(found: Sequence[_Found], destination: Destination) -> None:
+    """Signatures and attestations follow their image. A registry that refuses them still gets the image."""
+    subjects = [each for each in found if not destination.is_same_repository(each.source.reference)]
+    referrers: dict[str, _Found] = {}
+    try:
+        # The list grows while it is read, because an SBOM may have a signature of its own.
+        for subject in subjects:
+            source = subject.source
+            for entry in source.referrers(subject.document.digest):
+                if len(referrers) >= _MOST_DOCUMENTS:
+                    raise MalformedError(f"there are more than {_MOST_DOCUMENTS}")
+                if entry.digest not in referrers:
+                    referrers[entry.digest] = _Found(source, Document.parse(source.manifest(entry)))
+                    subjects.append(referrers[entry.digest])
+        if referrers:
+            _send_blobs(list(referrers.values()), destination, "Copy the referrers to")
+            add_referrers(destination, [each.document for each in referrers.values()])
+    except (SurroundingsError, MalformedError) as error:
+        log.warning("the image's signatures and other referrers were not all copied: %s", error)
 
 
 @contextmanager

@@ -36,12 +36,16 @@ class Destination:
     def remote(self) -> Repository:
         return self._once(None, partial(Repository, self.reference, push=True))
 
+    def is_same_repository(self, other: Reference | None) -> bool:
+        here = self.reference
+        return other is not None and (other.registry, other.repository) == (here.registry, here.repository)
+
     def has(self, blob: Blob) -> bool:
         """Whether it has the blob, or has now taken it from another repository of the same registry."""
         if self.remote.has_blob(blob.digest):
             return True
         source, here = blob.also_in, self.reference
-        if not source or source.registry != here.registry or source.repository == here.repository:
+        if not source or source.registry != here.registry or self.is_same_repository(source):
             return False
         mounting = partial(Repository, here, push=True, mounts_from=source.repository)
         return self._once(source.repository, mounting).mount_blob(blob.digest)
@@ -55,7 +59,13 @@ class Destination:
         log.debug("%s has %d of %d blobs already", self.reference.name, sum(present), len(blobs))
         return [blob for blob, is_there in zip(blobs, present, strict=True) if not is_there]
 
-    def upload(self, blobs: Sequence[Blob], on_failure: Callable[[Blob], None] = lambda _: None) -> int:
+    def upload(
+        self,
+        blobs: Sequence[Blob],
+        on_failure: Callable[[Blob], None] = lambda _: None,
+        *,
+        title: str = "Push",
+    ) -> int:
         """Return the bytes sent. `on_failure` may raise an error that tells more."""
 
         def send(blob: Blob) -> int:
@@ -66,27 +76,30 @@ class Destination:
                 raise
             return blob.size
 
-        with track(f"Push {self.reference}", sum(blob.size for blob in blobs)) as progress:
+        with track(f"{title} {self.reference}", sum(blob.size for blob in blobs)) as progress:
             transfers = Transfers(progress)
             return transfers.run(send, sorted(blobs, key=lambda blob: -blob.size))
 
     def publish(self, documents: Sequence[tuple[bytes, str]]) -> str:
-        """Store documents with their media types, and tag the last. Returns its reference."""
+        """Store documents with their media types, and give the last its lasting tag and its reference."""
         *below, (top, media_type) = documents
         for document, kind in below:
             self.put(oci.digest_of(document), document, kind)
         digest = oci.digest_of(top)
-        # This comes first, so that the user's tag never names an image that could be collected.
         self._set_lasting_tag(top, media_type)
         self.remote.require_manifest(digest)
-        pushed = f"{self.reference.name}@{digest}"
+        return f"{self.reference.name}@{digest}"
+
+    def move_tag(self, document: bytes, media_type: str) -> None:
+        """This comes last, so that the user's tag never names an image that is not complete."""
+        digest = oci.digest_of(document)
         try:
             if self._tag and self._tag != oci.lasting_tag(digest):
-                self.put(self._tag, top, media_type)
+                self.put(self._tag, document, media_type)
         except RefusalError as error:
+            pushed = f"{self.reference.name}@{digest}"
             remedy = "If the repository's tags are immutable, push to a new tag, or pass --no-tag."
             raise SurroundingsError(f"{error.cause}\nThe image is there, as {pushed}", remedy) from None
-        return pushed
 
     def _set_lasting_tag(self, document: bytes, media_type: str) -> None:
         tag = oci.lasting_tag(digest := oci.digest_of(document))

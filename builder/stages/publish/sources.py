@@ -13,6 +13,7 @@ from builder.model import oci
 from builder.model.oci_documents import MAX_DOCUMENT_BYTES, Descriptor, Index, MalformedError, parsed
 from builder.model.reference import Reference
 from builder.model.wording import listed
+from builder.stages.publish.referrers import referrers_of
 
 _CHUNK_BYTES = 1 << 20
 _WRITE_AGAIN = "Write the layout again with imagebuild build --oci, and copy the whole folder."
@@ -33,6 +34,8 @@ class Source(Protocol):
 
     def check(self, entry: Descriptor) -> None:
         """Raise if the blob is missing or damaged, where that can be told without a download."""
+
+    def referrers(self, digest: str) -> list[Descriptor]: ...
 
 
 def source_named(text: str, name: str | None) -> Source:
@@ -76,6 +79,9 @@ class Pushed:
 
     def check(self, entry: Descriptor) -> None:
         pass
+
+    def referrers(self, digest: str) -> list[Descriptor]:
+        return referrers_of(self._remote, digest)
 
 
 class Layout:
@@ -135,6 +141,9 @@ class Layout:
     def check(self, entry: Descriptor) -> None:
         for _ in self.blob(entry).chunks():
             pass
+
+    def referrers(self, digest: str) -> list[Descriptor]:
+        return []
 
     def _open(self, *parts: str) -> BinaryIO:
         path = self._folder

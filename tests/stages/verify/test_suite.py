@@ -10,6 +10,7 @@ import pytest
 
 from builder.adapters.engine import connect
 from builder.model.platform import Platform
+from tests.servers import running_registry
 from tests.stages.verify.conftest import SITE, archive_of, failure, having
 
 pytestmark = [pytest.mark.engine, pytest.mark.online]
@@ -116,6 +117,22 @@ def test_users_checks_get_the_host_and_the_node_and_reach_every_report(with_chec
     suite = ElementTree.parse(tmp_path / "junit.xml").find("testsuite")
     assert [suite.get(count) for count in ("tests", "failures", "skipped")] == ["4", "1", "1"]
     assert r"&lt;b&gt;no\|file" in summary.read_text()
+
+
+def test_a_report_names_the_pushed_digest_and_the_last_one_is_attached(
+    imagebuild, serve_project, serve_image, verify, tmp_path
+):
+    platform = "--platform", serve_image["platform"]
+    run = verify("ray-serve", *platform, only=["shell"], project=serve_project).ok()
+    assert (run.report["digest"], run.report["complete"]) == (serve_image["digest"], False)
+    with running_registry(tmp_path) as registry:
+        pushed = imagebuild(
+            serve_project, "push", "ray-serve", f"{registry}/serve", *platform, "--attest", "--json"
+        )
+    [image] = pushed.ok().json["images"]
+    assert image["reference"].endswith(serve_image["digest"])
+    assert [each["kind"] for each in image["attached"]] == ["sbom", "provenance", "verify"]
+    assert "--check chose only some checks" in " ".join(pushed.stderr.split())
 
 
 def test_a_hang_and_a_required_skip_are_failures(with_checks):
