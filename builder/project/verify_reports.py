@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
@@ -20,7 +21,7 @@ def remember_reports(cache: Cache, reports: Sequence[ImageReport]) -> None:
     for report in reports:
         try:
             if report.digest:
-                record = _REPORTS.dump_python([report], mode="json")
+                record = [asdict(replace(report, logs=None))]
                 cache.write_record("verified", _key(report.digest, report.platform), record)
         except OSError as error:  # `verify --image` has no other need of a cache.
             log.warning("the report cannot be kept for push --attest: %s", error.strerror)
@@ -36,6 +37,7 @@ def read_reports(path: Path) -> list[ImageReport]:
 
     try:
         data = json.loads(text := read_text(path))
+        json.dumps(data, allow_nan=False)  # Python reads NaN, which no client of the attachment would.
     except json.JSONDecodeError as error:
         reason = f"it is not JSON ({error.msg})" if text.strip() else "it is empty"
         raise refusal(reason, error.lineno) from None
@@ -45,7 +47,7 @@ def read_reports(path: Path) -> list[ImageReport]:
         has_stopped = isinstance(data, dict) and "error" in data
         raise refusal("that run stopped with an error" if has_stopped else "it lists no images")
     try:
-        reports = _REPORTS.validate_json(json.dumps(data["images"]), strict=True)
+        reports = _REPORTS.validate_python(data["images"])
     except ValidationError as error:
         first = error.errors()[0]
         raise refusal(f"{'.'.join(map(str, ('images', *first['loc'])))}: {first['msg']}") from None

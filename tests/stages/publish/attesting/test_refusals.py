@@ -62,6 +62,7 @@ def test_an_image_from_another_lock_is_refused(built, option):
         ('{"error": {"message": "no engine"}}', "that run stopped with an error"),
         ("[]", "it lists no images"),
         ('{"images": [{"name": "a", "digest": "sha256:0"}]}', "images.0.reference: Field required"),
+        ('{"images": [{"seconds": NaN}]}', "it cannot be read as JSON"),
         ("[" * 100_000, "it cannot be read as JSON"),
     ],
     ids=lambda text: text[:20],
