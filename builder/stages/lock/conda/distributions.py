@@ -1,13 +1,11 @@
 """Reads which Python distributions a conda package installs."""
 
-import asyncio
 import re
 from collections.abc import Sequence
 from email import message_from_bytes
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
-from rattler.package_streaming import PackageArchive
 
 from builder.model.lock import CondaPackage
 from builder.stages.lock.job import LockJob
@@ -29,16 +27,20 @@ def distributions(job: LockJob, packages: Sequence[CondaPackage]) -> dict[str, d
     unread = [p for p in packages if cache.read_record("conda-distributions", p.sha256) is None]
     job.fetch(*unread)
     for package in unread:
-        cache.write_record("conda-distributions", package.sha256, asyncio.run(_read(job.named(package))))
+        cache.write_record("conda-distributions", package.sha256, _read(job.named(package)))
     return {package.name: cache.read_record("conda-distributions", package.sha256) for package in packages}
 
 
-async def _read(path: Path) -> dict[str, list[str]]:
-    package = await PackageArchive.from_path(path)
-    files = await package.read_files(filter(_METADATA.fullmatch, await package.list_files()))
+def _read(path: Path) -> dict[str, list[str]]:
+    # rattler's reader refuses the zip64 fields that some of conda-forge's packages have.
+    from conda_package_streaming.package_streaming import stream_conda_component
+
     found = {}
-    for metadata in (message_from_bytes(content) for content in files.values() if content):
-        if metadata["Name"] and metadata["Version"]:
-            pin = f"{canonicalize_name(metadata['Name'])}=={metadata['Version']}"
-            found[pin] = metadata.get_all("Requires-Dist", [])
+    with path.open("rb") as packed:
+        for tar, member in stream_conda_component(path.name, packed):
+            if member.isfile() and _METADATA.fullmatch(member.name) and (file := tar.extractfile(member)):
+                metadata = message_from_bytes(file.read())
+                if metadata["Name"] and metadata["Version"]:
+                    pin = f"{canonicalize_name(metadata['Name'])}=={metadata['Version']}"
+                    found[pin] = metadata.get_all("Requires-Dist", [])
     return found
