@@ -98,13 +98,14 @@ class Apt:
         self._host, self._system = host, system
         self._suites = [*system.suites, *(vendor.suite for vendor in system.vendors)]
         self._preferences = ""
+        self._unlisted: dict[str, DebFile] = {}
 
     def closure(self, packages: Iterable[str], debs: Mapping[str, DebFile]) -> list[LockedFile]:
         """Return every file that must be installed for the system to have these packages.
 
         Each of `debs`, which are by name, takes the place of any other package of that name.
         """
-        options = ["--print-uris", "--no-remove", "--yes", "-q"]
+        options = ["--print-uris", "--no-remove", "--yes", "-q", *self._with_unlisted]
         if debs:
             texts = {
                 "Packages": "".join(deb.stanza for deb in debs.values()),
@@ -121,14 +122,25 @@ class Apt:
         if len(found) != len(re.findall("^'", done.stdout, re.M)):
             raise SurroundingsError(f"apt's answer cannot be read:\n{done.tail(4)}", "Run it again with -v.")
         offers = self._offers([name for _, name, *_ in found]) if self._system.vendors and found else []
+        files = {**self._unlisted, **debs}
         return [
-            debs[each[1]].pin if each[0].startswith("file:") else self._locked(offers, *each)
+            files[each[1]].pin if each[0].startswith("file:") else self._locked(offers, *each)
             for each in found
         ]
 
+    def offer(self, debs: Sequence[DebFile]) -> None:
+        """Let apt choose these too, as if the archives still listed them."""
+        self._unlisted = {deb.pin.name: deb for deb in debs}
+        self._host.write({"unlisted.Packages": "".join(deb.stanza for deb in debs).encode()})
+
+    @property
+    def _with_unlisted(self) -> list[str]:
+        return [f"--with-source={self._host.folder}/unlisted.Packages"] if self._unlisted else []
+
     def source_packages(self, versions: Mapping[str, str]) -> dict[str, str]:
         """The source package of each of these versions that the archives still have."""
-        shown = self._run("apt-cache", "show", "--", *(f"{name}={v}" for name, v in versions.items())).stdout
+        asked = (f"{name}={version}" for name, version in versions.items())
+        shown = self._run("apt-cache", "show", *self._with_unlisted, "--", *asked).stdout
         records = map(debian.deb822_fields, shown.split("\n\n"))
         return {
             each["package"][0]: [*each["source"], *each["package"]][0] for each in records if each["package"]

@@ -12,6 +12,13 @@ from builder.model.refreshing import RefreshOptions
 def refresh(
     context: typer.Context,
     names: Names = None,
+    fix: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="REPORT",
+            help="Upgrade only what this JSON of Trivy, Grype or pip-audit needs. Repeatable.",
+        ),
+    ] = None,
     as_of: AsOf = None,
     min_age: Annotated[
         int, typer.Option(metavar="DAYS", min=0, max=3650, help="Without --as-of, skip newer releases.")
@@ -35,6 +42,7 @@ def refresh(
     \b
     Example:
       imagebuild refresh ray-serve --report pull-request.md
+      imagebuild refresh ray-serve --fix trivy.json
     """
     from builder import pipeline
     from builder.adapters.files import write_file
@@ -43,7 +51,13 @@ def refresh(
     with command(context, as_json, verbose) as project:
         if report and report.is_dir():
             raise InputError(f"{shown(report)} is a folder", "Give --report a file's name.")
-        options = RefreshOptions(as_of.date() if as_of else None, timedelta(days=min_age), max_trials)
+        if report and any(report.resolve() == each.resolve() for each in fix or ()):
+            raise InputError(
+                f"--report would overwrite {shown(report)}", "Give --report another file's name."
+            )
+        options = RefreshOptions(
+            as_of.date() if as_of else None, timedelta(days=min_age), max_trials, fix or ()
+        )
         reports = pipeline.refresh(project, selection(names, all_images, platforms), options)
         if report:
             write_file(report, "\n".join(map(refresh_markdown, reports)))

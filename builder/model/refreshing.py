@@ -1,8 +1,10 @@
 """The options and reports of `diff` and `refresh`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from builder.model.platform import Platform
@@ -93,6 +95,8 @@ class RefreshOptions:
     """Newer releases are skipped, unless `as_of` or the spec's `as-of` sets the cut-off."""
     max_trials: int = 30
     """The maximum number of images to build."""
+    fix: Sequence[Path] = ()
+    """Scanners' reports. If there are any, only what their findings need is upgraded."""
 
 
 class Outcome(StrEnum):
@@ -106,6 +110,15 @@ class Outcome(StrEnum):
     @property
     def is_failure(self) -> bool:
         return self in (Outcome.ALREADY_BROKEN, Outcome.UNDECIDED)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What became of a scanner's finding, in every copy of its package."""
+
+    id: str
+    package: str
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -128,3 +141,7 @@ class RefreshReport:
     """Upgrades that could not be reverted for a trial, because their source no longer has the old files."""
     pull: Pull | None = None
     builds: int = 0
+    fixed: list[Verdict] = field(default_factory=list)
+    unfixed: list[Verdict] = field(default_factory=list)
+    already_fixed: list[Verdict] = field(default_factory=list)
+    """The findings that the lock had left behind before this run."""

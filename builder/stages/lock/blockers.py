@@ -26,7 +26,7 @@ from builder.stages.lock.pip.releases import Releases
 from builder.stages.lock.ray import SUPPORTED
 
 _ASKED = "the upgrade"
-_PRERELEASE = re.compile(r"rc|dev|alpha|beta|\d[ab]\d")
+PRERELEASE = re.compile(r"rc|dev|alpha|beta|\d[ab]\d")
 
 
 def report_blockers(envs: EnvSolver, lock: Lock) -> None:
@@ -65,7 +65,7 @@ class _Blockers:
     def __init__(self, envs: EnvSolver, problem: EnvProblem, env: LockedEnv, python: str) -> None:
         self._envs, self._job, self._env, self._python = envs, envs.job, env, python
         self._problem = replace(problem, old=env, conda_is_current=True, switched=False)
-        self._any_day = Releases(_without_cutoff(envs.job), python)
+        self._any_day = Releases(without_cutoff(envs.job), python)
 
     def of_pip(self, pin: PipPackage) -> tuple[str, list[str]]:
         """The newest release, and the reasons why it was not taken."""
@@ -105,7 +105,7 @@ class _Blockers:
             for record in channels.records([pin.name])
             if record.version > locked
             and channels.source_of(record) == pin.source
-            and not _PRERELEASE.search(str(record.version))
+            and not PRERELEASE.search(str(record.version))
         ]
         if not later:
             return self._behind_pip(pin)
@@ -212,16 +212,16 @@ def _holders(
     own = {canonicalize_name(pin.name), *(pin.versions() if isinstance(pin, CondaPackage) else ())}
     # A pip package is tried only at a version that its own lines admit.
     lines = [d for d in conflict.dependencies if d.name in own]
-    harmless = [SUPPORTED, *(d for d in lines if isinstance(pin, PipPackage) or not _has_version(d))]
+    harmless = [SUPPORTED, *(d for d in lines if isinstance(pin, PipPackage) or not has_version(d))]
     # conda had taken the new version, so it is pip's side that objects.
     if installed := [d for d in lines if d.reason == BY_CONDA]:
         harmless += [*installed, *problem.conda]
     return [each for each in conflict.dependencies if each not in harmless and each.reason != _ASKED]
 
 
-def _has_version(dependency: Dependency) -> bool:
+def has_version(dependency: Dependency) -> bool:
     return bool(re.search(r"[<>=\s]\d", dependency.text.partition(";")[0]))
 
 
-def _without_cutoff(job: LockJob) -> LockJob:
+def without_cutoff(job: LockJob) -> LockJob:
     return replace(job, as_of=None, options=replace(job.options, cutoff=None))

@@ -32,6 +32,7 @@ from builder.stages.lock.ray import SUPPORTED, likely_ray, ray_dependency, ray_e
 from builder.stages.lock.surprises import report_surprises
 from builder.stages.lock.system.base import lock_base
 from builder.stages.lock.system.debian import solve_debian
+from builder.stages.lock.system.narrow import NarrowUpgrade
 
 _PIP = Dependency("pip", "every env has it")
 # torch.compile builds a small C module for each of triton's kernels.
@@ -305,14 +306,15 @@ class ImageSolver:
         if leader and leader.conda and leader.glibc == self._job.glibc:
             return leader.conda
         is_current = old and old.conda and main == old.main.conda and not self._stale & _FOR_CONDA
-        if old and is_current and self._keeps(old.conda):
+        demanded = self._job.demands and self._job.demands.program
+        if old and is_current and self._keeps(old.conda) and not demanded:
             return old.conda
         with track("Solve the conda program"):
             kept = list(filter(self._job.keeps, old.conda if old else ()))
             return tuple(self._conda.solve_program(kept, main))
 
     def _installer(self) -> CondaPackage:
-        job, old = self._job, self._old and self._old.installer
+        job, old = self._job, self._old.installer if self._old else None
         if old and job.keeps(old):
             return old
         return micromamba_for(job, self._conda.channels, job.platform.conda_subdir, old)
@@ -320,7 +322,8 @@ class ImageSolver:
     def _debian(self, compilers: bool, triton: bool) -> LockedDebian:
         job, definition, old = self._job, self._definition, self._old
         same_tools = old and (compilers, triton) == _tools_for(old.all_envs.values())
-        if old and same_tools and not self._stale & _FOR_DEBIAN and self._keeps(old.debian.packages):
+        is_current = same_tools and not self._stale & _FOR_DEBIAN and not (job.demands and job.demands.debian)
+        if old and is_current and self._keeps(old.debian.packages):
             return old.debian
         keep = None
         if old:
@@ -328,8 +331,16 @@ class ImageSolver:
             keep = LockedDebian(release=old.debian.release, packages=packages)
         keep = following.with_leaders_debian(job, keep)
         apt = definition.apt + [Located(name, definition.origin("torch")) for name in _FOR_TRITON if triton]
+        narrow = NarrowUpgrade(job) if job.demands else None
         return solve_debian(
-            job.project, definition, job.platform, apt, compilers=compilers, keep=keep, base=job.base
+            job.project,
+            definition,
+            job.platform,
+            apt,
+            compilers=compilers,
+            keep=keep,
+            base=job.base,
+            narrow=narrow,
         )
 
 

@@ -1,7 +1,8 @@
 """What every part of one run of `lock` shares."""
 
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time
 from functools import cached_property
@@ -13,7 +14,9 @@ from packaging.utils import canonicalize_name
 from builder.adapters.index import IndexFile
 from builder.adapters.sources.addresses import Sources
 from builder.adapters.sources.fetcher import Fetcher
+from builder.errors import RefusedError
 from builder.model.definition import Definition
+from builder.model.dependency import Dependency
 from builder.model.lock import Lock, LockedBase, LockedFile
 from builder.model.locking import LockOptions
 from builder.model.platform import GLIBC, Platform
@@ -31,6 +34,16 @@ def end_of(day: date) -> datetime:
 
 
 @dataclass(frozen=True)
+class Demands:
+    """What `refresh --fix` asks of the parts that no line of a spec can bind."""
+
+    debian: Collection[str] = ()
+    """The packages to upgrade, each with the others of its source package."""
+    program: Sequence[Dependency] = ()
+    """Match specs for the prefix of the `conda` program."""
+
+
+@dataclass(frozen=True)
 class LockJob:
     project: Project
     definition: Definition
@@ -45,6 +58,8 @@ class LockJob:
     """The sources that the cut-off could not be applied to, since they give no upload times."""
     once: Once = field(default_factory=Once)
     read_base: BaseReader | None = None
+    demands: Demands | None = None
+    """If it is set, a Debian pin stays even if the archive's index no longer lists it."""
 
     @cached_property
     def sources(self) -> Sources:
@@ -92,6 +107,12 @@ class LockJob:
 
     def fetch(self, *files: LockedFile) -> None:
         Fetcher(self.project.settings, self.definition, self.base, self.platform).fetch(files)
+
+    def obtainable(self, files: Sequence[LockedFile]) -> list[LockedFile]:
+        """Fetch what can be fetched from anywhere, and return those files."""
+        with suppress(RefusedError):
+            self.fetch(*files)
+        return [file for file in files if self.project.cache.files.has(file.sha256)]
 
     def gone_from(self, lock: Lock, files: Sequence[LockedFile]) -> list[LockedFile]:
         """The files among `files` that can no longer be fetched."""

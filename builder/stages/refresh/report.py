@@ -1,11 +1,13 @@
 """A refresh in words: plain text for a terminal, Markdown for a pull request."""
 
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
 from builder.formats.markdown import code, document, table
 from builder.model.checks import tally
-from builder.model.refreshing import Hold, Outcome, RefreshReport
-from builder.model.wording import counted
+from builder.model.refreshing import Hold, Outcome, RefreshReport, Verdict
+from builder.model.wording import counted, listed
 from builder.stages.diff.report import change_blocks, change_lines, count_changes, pull_sentence
 from builder.stages.verify.reports import SYMBOLS, advice
 
@@ -16,6 +18,9 @@ def refresh_text(report: RefreshReport) -> str:
         lines += [f"held back {hold.package} at {hold.kept}: {hold.version} fails {hold.check}"]
         lines += [f"  {line}" for line in hold.error.splitlines()]
     lines += [f"lifted the hold on {hold.package}" for hold in report.lifted]
+    for title, verdicts in _verdicts(report):
+        lines += [f"{title}:"]
+        lines += [f"  {package} ({ids}): {reason}" for package, ids, reason in _verdict_rows(verdicts)]
     lines += change_lines(report.changed)
     if report.outcome.is_failure:
         for check in report.checks:
@@ -35,6 +40,9 @@ def refresh_markdown(report: RefreshReport) -> str:
     if report.lifted:
         lifted = (f"- {code(hold.package)}, whose {code(hold.version)} had failed" for hold in report.lifted)
         blocks += ["### Holds lifted", "\n".join(lifted)]
+    for title, verdicts in _verdicts(report):
+        cells = [[*map(code, row)] for row in _verdict_rows(verdicts)]
+        blocks += [f"### {title.capitalize()}", table(("package", "findings", "reason"), cells)]
     if report.changed:
         blocks += ["### Changes", *change_blocks(report.changed)]
     if report.checks:
@@ -50,6 +58,9 @@ def _headline(report: RefreshReport) -> str:
     builds = counted(report.builds, "build")
     if report.outcome.is_failure and report.changed:
         return f"{count_changes(report.changed)} for same-as; a check fails, so its own packages stay"
+    counts = ", ".join(f"{len(verdicts)} {title}" for title, verdicts in _verdicts(report))
+    if counts and not report.outcome.is_failure:
+        return f"findings: {counts}; {count_changes(report.changed)}; {builds}"
     match report.outcome:
         case Outcome.CURRENT:
             return "nothing to upgrade"
@@ -74,6 +85,19 @@ def _notes(report: RefreshReport) -> list[str]:
     if report.outcome is Outcome.UNDECIDED:
         notes += ["Raise --max-trials, or make the check steadier."]
     return notes
+
+
+def _verdicts(report: RefreshReport) -> list[tuple[str, list[Verdict]]]:
+    lists = {"fixed": report.fixed, "not fixed": report.unfixed, "already fixed": report.already_fixed}
+    return [(title, verdicts) for title, verdicts in lists.items() if verdicts]
+
+
+def _verdict_rows(verdicts: Sequence[Verdict]) -> list[tuple[str, str, str]]:
+    """One row for the findings of a package that have one reason, since a report may have thousands."""
+    ids = defaultdict(list)
+    for each in verdicts:
+        ids[each.package, each.reason].append(each.id)
+    return [(package, listed(found, most=5), reason) for (package, reason), found in ids.items()]
 
 
 def _hold_row(hold: Hold) -> list[str]:

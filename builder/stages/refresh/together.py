@@ -1,28 +1,25 @@
 """`refresh` for an image and those that are `same-as` it. No outcome leaves one of them stale."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
 
-from builder.adapters.files import replacing
 from builder.model.lock import Lock
 from builder.model.platform import Platform
-from builder.model.refreshing import Hold, Outcome, RefreshOptions, RefreshReport
+from builder.model.refreshing import Hold, RefreshOptions, RefreshReport
 from builder.model.target import Target
 from builder.progress import log
 from builder.project import Project
 from builder.project.holds_file import read_holds
 from builder.project.targets import current_target
-from builder.stages.diff.changes import changes_between
-from builder.stages.diff.pull_size import pull_between
-from builder.stages.lock.holds import Unit, holds_path, still_held
+from builder.stages.lock.holds import holds_path, still_held
 from builder.stages.lock.image_solver import ImageSolver
 from builder.stages.lock.job import LockJob
 from builder.stages.lock.update import write_lock
+from builder.stages.refresh.finishing import all_or_none, finished_report
+from builder.stages.refresh.fixing.command import fix_groups
 from builder.stages.refresh.followers import Follower, GroupTrials
 from builder.stages.refresh.trials import Trials
-from builder.stages.refresh.upgrade import Upgrade, find_upgrade, upgrade_job
+from builder.stages.refresh.upgrade import find_upgrade, upgrade_job
 
 
 def refresh_images(
@@ -32,6 +29,8 @@ def refresh_images(
     leaders = dict.fromkeys((each.definition.spec.same_as or each.name, each.platform) for each in targets)
     # Every lock is checked before the first build.
     groups = [_group(project, name, platform) for name, platform in leaders]
+    if options.fix:
+        return fix_groups(project, groups, options)
     return [report for group in groups for report in _refresh_group(project, group, options)]
 
 
@@ -59,17 +58,17 @@ def _refresh_group(project: Project, group: Sequence[Target], options: RefreshOp
         upgrade = find_upgrade(job, leader.lock, GroupTrials(trials, followers), options)
         leading = upgrade.lock or leader.lock
         holds = [read_holds(holds_path(follower.job_for(leading))) for follower in followers]
-        with _all_or_none([project.lock_path(each.name, each.platform).parent for each in group]):
+        with all_or_none([project.lock_path(each.name, each.platform).parent for each in group]):
             for follower, held in zip(followers, holds, strict=True):
                 _write_followed(follower, leading, held)
             upgrade.write()
-        reports = [_report(job, leader.lock, leading, upgrade, upgrade.holds_before, trials)]
+        reports = [finished_report(job, leader.lock, leading, upgrade, upgrade.holds_before, trials)]
         for follower, held in zip(followers, holds, strict=True):
             job, followed = follower.job_for(leading), follower.lock_for(leading)
             own = find_upgrade(job, followed, GroupTrials(follower.trials, ()), options)
             own.write()
             reports.append(
-                _report(job, follower.target.lock, own.lock or followed, own, held, follower.trials)
+                finished_report(job, follower.target.lock, own.lock or followed, own, held, follower.trials)
             )
         return reports
 
@@ -79,42 +78,3 @@ def _write_followed(follower: Follower, leading: Lock, holds: Sequence[Hold]) ->
     if lock is not old:
         job = follower.job_for(leading)
         write_lock(job, ImageSolver(job, lock), lock, old, still_held(holds, old, lock))
-
-
-@contextmanager
-def _all_or_none(folders: Sequence[Path]) -> Iterator[None]:
-    """Put the folders' files back if the writing fails or is interrupted."""
-
-    def files() -> set[Path]:
-        return {path for folder in folders for path in folder.iterdir() if path.is_file()}
-
-    before = {path: path.read_bytes() for path in files()}
-    try:
-        yield
-    except BaseException:
-        for path in files() - before.keys():
-            path.unlink()
-        for path, content in before.items():
-            if not path.exists() or path.read_bytes() != content:
-                with replacing(path) as file:
-                    file.write(content)
-        raise
-
-
-def _report(
-    job: LockJob, old: Lock, new: Lock, upgrade: Upgrade, before: Sequence[Hold], trials: Trials
-) -> RefreshReport:
-    """All that changed from `old` to `new`. For a follower, that includes what its leader forced."""
-    report, changed = upgrade.report, changes_between(job.definition, old, new)
-    if not report.outcome.is_failure:
-        outcome = Outcome.REFRESHED if changed or report.held_back != before else Outcome.CURRENT
-        report = replace(
-            report, outcome=outcome, checks=trials.results(new) if upgrade.lock or changed else []
-        )
-    return replace(
-        report,
-        lifted=[hold for hold in before if Unit.of(hold) not in map(Unit.of, report.held_back)],
-        changed=changed,
-        pull=pull_between(job.project, job.definition, old, new) if changed else None,
-        builds=trials.builds,
-    )

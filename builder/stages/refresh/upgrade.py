@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from functools import cache, partial
 from pathlib import Path
 
@@ -57,10 +57,14 @@ def upgrade_job(project: Project, target: Target, options: RefreshOptions, scrat
     )
 
 
-def find_upgrade(job: LockJob, old: Lock, trials: GroupTrials, options: RefreshOptions) -> Upgrade:
+def too_young(as_of: date | None, options: RefreshOptions) -> str:
+    """Which releases the cut-off leaves out."""
     days = options.min_age.total_seconds() / 86400
-    young = f"releases less than {days:g} day{'s' * (days != 1)} old"
-    cutoff = f"releases after {job.as_of}" if job.as_of else young
+    return f"releases after {as_of}" if as_of else f"releases less than {days:g} day{'s' * (days != 1)} old"
+
+
+def find_upgrade(job: LockJob, old: Lock, trials: GroupTrials, options: RefreshOptions) -> Upgrade:
+    cutoff = too_young(job.as_of, options)
     before, solver = read_holds(holds_path(job)), ImageSolver(job, old)
     newest = solver.solve()
     refuse_replaced_files(old, newest)
@@ -163,14 +167,14 @@ class Search:
             # Blame it for the failed trial that took this upgrade and held most of the other culprits.
             trial = max((held for held in self._failed if unit not in held), key=lambda h: len(h & self.held))
             failure, (kept, version) = self._failed[trial], self._moves[unit]
-            error = _shortened(failure.detail)
+            error = shortened(failure.detail)
             hold, known = Hold(unit.name, unit.kind, version, kept, failure.id, error), self._before.get(unit)
             # An error's words may vary from run to run, which is no reason to change a file.
             found.append(known if known and replace(known, error=error) == hold else hold)
         return found
 
 
-def _shortened(text: str) -> str:
+def shortened(text: str) -> str:
     """Cut the middle out of a long error. A build's output names the step first and the error last."""
     if len(text) <= _LONGEST_ERROR:
         return text

@@ -12,7 +12,7 @@ from builder.model.refreshing import RefreshOptions
 from builder.project import Selection
 from builder.project.holds_file import read_holds
 from builder.project.targets import current_target
-from builder.stages.refresh import together
+from builder.stages.refresh import together, upgrade
 from builder.stages.refresh.report import refresh_text
 from tests.apt_repositories import deb
 
@@ -100,7 +100,7 @@ def test_an_interrupt_between_two_locks_leaves_both_old(world, verdicts, monkeyp
 
     follow(world)
     before = files()
-    monkeypatch.setattr(together.Upgrade, "write", interrupt)
+    monkeypatch.setattr(upgrade.Upgrade, "write", interrupt)
     with pytest.raises(KeyboardInterrupt):
         refresh(world, "app")
     assert files() == before

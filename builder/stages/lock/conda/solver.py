@@ -108,6 +108,7 @@ class CondaSolver:
         specs = [
             Dependency("conda", "Ray activates baked envs with it"),
             Dependency("pip", "conda adds it to Python"),
+            *(self._job.demands.program if self._job.demands else ()),
         ]
         python = Dependency(exact_spec(python_of(main)), "shared")
         try:

@@ -1,7 +1,8 @@
 """Debian's part of a lock, solved by apt as groups, each on top of those before it."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 
@@ -18,6 +19,7 @@ from builder.progress import log, track
 from builder.project import Project
 from builder.stages.lock.system.base import installed
 from builder.stages.lock.system.groups import AptList, Groups, UnsolvedListError, exact_versions
+from builder.stages.lock.system.narrow import NarrowUpgrade
 from builder.stages.lock.system.vendors import deb_files, vendors_of
 
 # Where there is a choice, name the smallest package: any awk will do, and usrmerge would bring perl.
@@ -39,6 +41,7 @@ def solve_debian(
     compilers: bool,
     keep: LockedDebian | None,
     base: LockedBase | None = None,
+    narrow: NarrowUpgrade | None = None,
 ) -> LockedDebian:
     """Solve with apt. Versions in `keep` stay, unless the archive dropped them or they conflict."""
     system = replace(
@@ -68,7 +71,9 @@ def solve_debian(
     title = f"{(base.distribution if base else DEBIAN).title()} {release} for {platform}"
     with track(f"Solve {title}"), private_apt(project.settings, system) as apt:
         try:
-            return _solve_keeping(apt, solve, exact, kept)
+            if narrow:
+                narrow.offer_superseded(apt, [pin for pin in pins if pin.name in kept])
+            return _solve_keeping(apt, solve, exact, kept, narrow)
         except UnsolvedListError as error:
             raise _explain(str(error), error.entries, title, system) from None
 
@@ -88,18 +93,29 @@ def _system(project: Project, definition: Definition, platform: Platform, base: 
 
 
 def _solve_keeping(
-    apt: Apt, solve: Callable[[Apt], LockedDebian], exact: Mapping[str, str], kept: Mapping[str, str]
+    apt: Apt,
+    solve: Callable[[Apt], LockedDebian],
+    exact: Mapping[str, str],
+    kept: Mapping[str, str],
+    narrow: NarrowUpgrade | None,
 ) -> LockedDebian:
     # Packages of one source depend on each other's exact version, so they are held and released together:
     # a kept libssl3 gets the libssl-dev that matches it.
     source_of = apt.source_packages({**kept, **exact}) if kept or exact else {}
     chosen = [(f"src:{source_of[name]}", version) for name, version in exact.items() if name in source_of]
     held = {source_of[name] for name in kept if name in source_of} - {source_of.get(name) for name in exact}
-    while True:
-        holding = [(name, version) for name, version in kept.items() if source_of.get(name) in held]
+    held -= {source_of.get(name) for name in narrow.packages} if narrow else set()
+    wanted = held
+
+    def solve_holding(sources: Collection[str]) -> LockedDebian:
+        holding = [(name, version) for name, version in kept.items() if source_of.get(name) in sources]
         apt.prefer([*chosen, *holding, *((f"src:{source_of[name]}", version) for name, version in holding)])
+        return solve(apt)
+
+    while True:
         try:
-            return solve(apt)
+            found = solve_holding(held)
+            break
         except UnsolvableError as error:
             if not held or _UNKNOWN.search(str(error)):
                 raise
@@ -107,6 +123,14 @@ def _solve_keeping(
             conflicting = held & {source_of.get(word, "") for word in str(error).split()} or held
             log.debug("letting go of Debian's %s", ", ".join(sorted(conflicting)))
             held = held - conflicting
+    # That may have released more than it had to, so try each source that moved once more.
+    versions = {pin.name: pin.version for pin in found.packages}
+    moved = {source_of.get(name, "") for name in kept if versions.get(name, kept[name]) != kept[name]}
+    held = wanted - moved
+    for source in sorted(wanted & moved) if narrow else ():
+        with suppress(UnsolvableError):
+            found, held = solve_holding(held | {source}), held | {source}
+    return found
 
 
 def _explain(output: str, requested: Sequence[Located], archive: str, system: System) -> ImagebuildError:

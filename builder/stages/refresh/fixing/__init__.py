@@ -1,0 +1,1 @@
+"""`refresh --fix`: upgrades only what the findings of scanners need. Start at `command.py`."""
