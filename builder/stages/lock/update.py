@@ -7,7 +7,7 @@ from packaging.utils import canonicalize_name
 
 from builder.adapters.files import read_text, write_file
 from builder.adapters.sources.fetcher import Fetcher
-from builder.errors import Origin, RefusedError, nearest
+from builder.errors import Origin, RefusedError, nearest, shown
 from builder.model.cuda import cuda_facts
 from builder.model.definition import Definition
 from builder.model.lock import Lock, LockedEnv, LockedFile
@@ -18,12 +18,14 @@ from builder.model.refreshing import Hold
 from builder.progress import log
 from builder.project import Project
 from builder.project.holds_file import write_holds
+from builder.project.metadata_file import metadata_path
 from builder.project.staleness import require_current, stale_parts
 from builder.stages.lock.blockers import report_blockers
 from builder.stages.lock.holds import holds_path, respect_holds
 from builder.stages.lock.image_solver import ImageSolver
 from builder.stages.lock.job import BaseReader, LockJob
 from builder.stages.lock.leaving_out import warn_of_idle_items
+from builder.stages.lock.metadata.writing import write_metadata
 from builder.stages.lock.pip.dynamic import WheelReader, solve_with_wheels
 from builder.stages.lock.pip.explaining import PipConflictError
 from builder.stages.lock.pip.export import agrees, requirements_name, requirements_text
@@ -79,13 +81,15 @@ def lock_image(
 def write_lock(
     job: LockJob, solver: ImageSolver, lock: Lock, old: Lock | None, holds: Sequence[Hold]
 ) -> bool:
-    """Write the lock, its requirements files and holds. Returns whether any but the holds changed."""
+    """Write the lock and the files beside it. Returns whether the lock or a requirements file changed."""
     path = job.project.lock_path(job.definition.name, job.platform)
     exports = {
         file: requirements_text(env, solver.envs.pip(lock.python).releases)
         for file, env in _requirements_files(lock, path).items()
         if not _is_current(file, env) or (old and old.python != lock.python)
     }
+    if write_metadata(job, lock, is_current=lock == old) and lock == old:
+        log.info("wrote %s", shown(metadata_path(job.project, job.definition.name, job.platform)))
     # Write the lock last, so that the next run finishes the work if this one is interrupted.
     written = [write_file(file, export) for file, export in exports.items()]
     write_holds(holds_path(job), holds)

@@ -38,6 +38,7 @@ FILES = {
     "app/é.txt": "text",
     "app/.dockerignore": "*.key",
     "lockfiles/a/linux-amd64/holds.json": "{}",
+    "lockfiles/a/linux-amd64/metadata.json": "{}",
 }
 CONTENT = b"a locked file " * 50
 SHA256 = hashlib.sha256(CONTENT).hexdigest()
