@@ -1,78 +1,61 @@
-"""A lock as a CycloneDX document. It holds no time and no host, so it is the same on every run."""
+"""A lock and its metadata as an SBOM. It holds no time of day and no host, so it is the same on every run."""
 
 import uuid
 from collections.abc import Sequence
 
-from cyclonedx.model.bom import Bom
-from cyclonedx.model.component import Component, ComponentScope, ComponentType
-from cyclonedx.output.json import JsonV1Dot6
-from packageurl import PackageURL
-
-from builder.model.reference import Reference
+from builder.model.metadata import Metadata
 from builder.model.sbom import SbomFormat
 from builder.model.target import Target
+from builder.model.wording import counted, listed
 from builder.progress import log
 from builder.project import Project
-from builder.stages.sbom.downloads import download_components
-from builder.stages.sbom.fields import hashes, own_property
-from builder.stages.sbom.packages import distribution, local_components, package_components
+from builder.project.metadata_file import read_metadata
+from builder.stages.sbom.downloads import download_items
+from builder.stages.sbom.inventory import Inventory, Item
+from builder.stages.sbom.packages import local_items, package_items
+from builder.stages.sbom.system import system_items
 
 
 def sbom_text(project: Project, targets: Sequence[Target], format: SbomFormat) -> str:
     """The SBOM of the first target, as JSON."""
-    target, lock = targets[0], targets[0].lock
+    target = targets[0]
     if len(targets) > 1:
         log.info("This is the SBOM for %s; --platform picks another", target.platform)
-    checksum = lock.checksum
-    image = Component(
-        type=ComponentType.CONTAINER,
-        name=target.name,
-        version=f"{lock.ray.version}-{checksum[:12]}",
-        bom_ref="image",
-        properties=[own_property("platform", lock.platform), own_property("lock", f"sha256:{checksum}")],
-    )
+    inventory = _inventory(target, read_metadata(project, target.name, target.platform))
+    if format == SbomFormat.SPDX:
+        from builder.stages.sbom.spdx import spdx_text
+
+        return spdx_text(inventory)
+    from builder.stages.sbom.cyclonedx import cyclonedx_text
+
+    return cyclonedx_text(inventory)
+
+
+def _inventory(target: Target, metadata: Metadata) -> Inventory:
+    lock, checksum = target.lock, target.lock.checksum
+    image = Item("image", "container", target.name, f"{lock.ray.version}-{checksum[:12]}")
+    image.properties = {("platform", str(lock.platform)), ("lock", f"sha256:{checksum}")}
+    image.properties |= {("leave-out", str(each)) for each in lock.left_out}
     if not target.definition.spec.is_hermetic:
-        image.properties.add(own_property("hermetic", "false"))
-    image.properties.update(own_property("leave-out", each) for each in lock.left_out)
-    bom = Bom(serial_number=uuid.uuid5(uuid.NAMESPACE_OID, f"{target.name} {checksum}"))
-    bom.metadata.component, bom.metadata.timestamp = image, None  # type: ignore[assignment]
-    bom.metadata.tools.components.add(Component(type=ComponentType.APPLICATION, name="imagebuild"))
-
-    components, needs = package_components(target)
-    shipped = [each for each in components.values() if each.scope is ComponentScope.REQUIRED]
-    others = [*_system(target), *local_components(target), *download_components(target)]
-    bom.components = [*others, *components.values()]
-    bom.register_dependency(image, [*others, *shipped])
-    for sha256, component in components.items():
-        bom.register_dependency(component, [components[other] for other in needs.get(sha256, ())])
-    return JsonV1Dot6(bom).output_as_string(indent=2) + "\n"
-
-
-def _system(target: Target) -> list[Component]:
-    name, version = distribution(target.lock)
-    found = [Component(type=ComponentType.OPERATING_SYSTEM, name=name, version=version, bom_ref="system")]
-    if (base := target.lock.base) and (written := target.definition.spec.base.image):
-        short, digest = Reference.parse(written).name.rpartition("/")[2], f"sha256:{base.manifest.sha256}"
-        found.append(
-            Component(
-                type=ComponentType.CONTAINER,
-                name=short,
-                version=digest,
-                purl=PackageURL("oci", None, short, digest, {"arch": target.platform.arch}),
-                bom_ref="base",
-                hashes=hashes(base.manifest.sha256),
-            )
+        image.properties.add(("hermetic", "false"))
+    if lacking := metadata.lacks(lock):
+        image.properties.add(("metadata", "incomplete"))
+        log.warning(
+            "the SBOM of %s lacks the licences, Debian source versions and bundled packages of %s (%s), so a "
+            "scanner may miss findings. Run imagebuild lock %s, which adds them and moves no pin.",
+            target,
+            counted(len(lacking), "locked file"),
+            listed(sorted({file.name for file in lacking}), most=3),
+            target.name,
         )
-    if python := target.lock.base_python:
-        found.append(
-            Component(
-                type=ComponentType.APPLICATION,
-                name="python",
-                version=python.version,
-                purl=PackageURL("generic", None, "python", python.version),
-                bom_ref="base:python",
-                hashes=hashes(python.sha256),
-                properties=[own_property("source", "base")],
-            )
-        )
-    return found
+    items = [
+        *system_items(target, metadata),
+        *local_items(target),
+        *download_items(target, metadata),
+        *package_items(target, metadata),
+    ]
+    inner = {ref for item in items for ref in item.contains}
+    image.needs = {item.ref for item in items if item.is_shipped is not False and item.ref not in inner}
+    # Two documents that differ must not share a serial number.
+    identity = f"{target.name} {checksum}" + (metadata.to_json() if metadata.files else "")
+    return Inventory(uuid.uuid5(uuid.NAMESPACE_OID, identity), image, items)

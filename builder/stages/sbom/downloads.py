@@ -1,68 +1,57 @@
-"""The SBOM's components for `[[download]]` tables."""
+"""The SBOM's items for `[[download]]` tables."""
 
-from cyclonedx.model.component import Component, ComponentScope, ComponentType
 from packageurl import PackageURL
 
 from builder.model.downloads import HUB_CACHE, Download, downloads_of
 from builder.model.lock import LockedDownload
+from builder.model.metadata import Metadata, card_key
 from builder.model.target import Target
-from builder.stages.sbom.fields import hashes, own_property
+from builder.stages.sbom.inventory import Item, Kind
 
 
-def download_components(target: Target) -> list[Component]:
-    """One component for each download, however many places it is put in."""
-    found: dict[str, Component] = {}
+def download_items(target: Target, metadata: Metadata) -> list[Item]:
+    """One item for each download, however many places it is put in."""
+    found: dict[str, Item] = {}
     for download in downloads_of(target.definition, target.platform):
         if locked := target.lock.download(download.source):
-            component = found.setdefault(download.source, _component(download, locked))
-            component.properties.add(own_property("path", download.to or HUB_CACHE))
+            item = found.setdefault(download.source, _item(download, locked, metadata))
+            item.properties.add(("path", download.to or HUB_CACHE))
     return list(found.values())
 
 
-def _component(download: Download, locked: LockedDownload) -> Component:
+def _item(download: Download, locked: LockedDownload, metadata: Metadata) -> Item:
     first = locked.files[0]
     kind, purl = _identity(download, locked)
-    component = Component(
-        type=kind,
-        group=purl.namespace,
-        name=purl.name,
-        version=purl.version,
-        purl=purl,
-        bom_ref=download.source,
-        scope=ComponentScope.REQUIRED,
-        properties=[own_property("part", "download"), own_property("source", download.source)],
-    )
+    item = Item(download.source, kind, purl.name, purl.version, purl, group=purl.namespace, is_shipped=True)
+    item.properties = {("part", "download"), ("source", download.source)}
     if download.kind in ("url", "git"):
-        component.hashes = hashes(first.sha256)
+        item.sha256 = first.sha256
     else:
         # No single file is the model or the image, so the hashes belong to the files that were taken.
-        component.components = [
-            Component(
-                type=ComponentType.FILE,
-                name=download.path or file.file,
-                bom_ref=f"{download.source}:{file.file}",
-                hashes=hashes(file.sha256),
-            )
+        item.files = [
+            Item(f"{download.source}:{file.file}", "file", download.path or file.file, sha256=file.sha256)
             for file in locked.files
         ]
     if download.kind in ("git", "hf") and first.revision:
-        component.properties.add(own_property("commit", first.revision))
-    return component
+        item.properties.add(("commit", first.revision))
+    if card := metadata.files.get(card_key(first.name, first.revision)):
+        item.licenses = card.licenses
+    return item
 
 
-def _identity(download: Download, locked: LockedDownload) -> tuple[ComponentType, PackageURL]:
+def _identity(download: Download, locked: LockedDownload) -> tuple[Kind, PackageURL]:
     first = locked.files[0]
     match download.kind:
         case "url":
             qualifiers = {"checksum": f"sha256:{first.sha256}"}
-            return ComponentType.FILE, PackageURL("generic", None, download.name, None, qualifiers)
+            return "file", PackageURL("generic", None, download.name, None, qualifiers)
         case "git":
-            return ComponentType.LIBRARY, PackageURL("generic", None, download.name, first.revision)
+            return "library", PackageURL("generic", None, download.name, first.revision)
         case "image":
             name = download.address.rpartition("/")[2].partition("@")[0].partition(":")[0]
-            return ComponentType.CONTAINER, PackageURL("oci", None, name, f"sha256:{first.revision}")
+            return "container", PackageURL("oci", None, name, f"sha256:{first.revision}")
         case "hf":
             owner, _, name = download.address.rpartition("/")
             is_data = download.address.startswith("datasets/")
-            kind = ComponentType.DATA if is_data else ComponentType.MACHINE_LEARNING_MODEL
+            kind: Kind = "data" if is_data else "machine-learning-model"
             return kind, PackageURL("huggingface", owner or None, name, first.revision)

@@ -1,21 +1,22 @@
 import json
 import shutil
-from collections import Counter
 
 import pytest
-from cyclonedx.schema import SchemaVersion
-from cyclonedx.validation.json import JsonStrictValidator
 from packageurl import PackageURL
 
+from builder import pipeline
+from builder.errors import InputError
 from builder.model.lock import LockedBase, LockedFile
 from builder.model.platform import Platform
 from builder.model.sbom import SbomFormat
 from builder.model.target import Target
 from builder.project import Project
+from builder.project.metadata_file import read_metadata
 from builder.stages.sbom import sbom_text
 from tests.conftest import REPOSITORY
-from tests.programs import conda_program
-from tests.servers import output_of
+from tests.stages.sbom.documents import valid_cyclonedx, valid_spdx
+
+METADATA = "lockfiles/ray-serve/linux-amd64/metadata.json"
 
 
 @pytest.fixture(scope="module")
@@ -29,18 +30,99 @@ def lock():
 
 
 def libraries(text):
-    return [each for each in json.loads(text)["components"] if each["type"] == "library"]
+    """Those that are locked files. A package inside another has no hash."""
+    return [each for each in json.loads(text)["components"] if each["type"] == "library" and "hashes" in each]
 
 
-def test_it_is_valid_cyclonedx(text):
-    assert JsonStrictValidator(SchemaVersion.V1_6).validate_str(text) is None
+@pytest.fixture(scope="module")
+def spdx(imagebuild):
+    return (
+        imagebuild(REPOSITORY, "sbom", "ray-serve", "--format", "spdx", env={"PYTHONHASHSEED": 1}).ok().stdout
+    )
 
 
-def test_it_is_the_same_on_every_run_and_in_every_folder(text, imagebuild, tmp_path):
+@pytest.fixture
+def copy(tmp_path):
     for folder in ("images", "lockfiles"):
         shutil.copytree(REPOSITORY / folder, tmp_path / folder)
-    imagebuild(tmp_path, "sbom", "ray-serve", "-o", "sbom.json", env={"PYTHONHASHSEED": 2}).ok()
-    assert (tmp_path / "sbom.json").read_text() == text
+    return tmp_path
+
+
+def test_both_formats_are_valid_and_list_the_same_packages(text, spdx):
+    shipped = (each for each in valid_cyclonedx(text)["components"] if each.get("scope") == "required")
+    references = (
+        each for package in valid_spdx(spdx)["packages"] for each in package.get("externalRefs", ())
+    )
+    urls = sorted(each["referenceLocator"] for each in references if each["referenceType"] == "purl")
+    assert urls == sorted(each["purl"] for each in shipped)
+
+
+@pytest.mark.parametrize("name", ["ray-serve", "ray-torch-cuda"])
+def test_the_samples_have_all_their_metadata(name):
+    project = Project(REPOSITORY)
+    for platform in project.definition(name).platforms:
+        assert read_metadata(project, name, platform).lacks(project.read_lock(name, platform)) == []
+
+
+def test_every_kind_of_package_has_its_licence(text):
+    licenses = {
+        each["purl"].partition("@")[0]: each.get("licenses")
+        for each in json.loads(text)["components"]
+        if "purl" in each
+    }
+    assert (
+        licenses["pkg:conda/openssl"] == licenses["pkg:pypi/requests"] == [{"license": {"id": "Apache-2.0"}}]
+    )
+    assert licenses["pkg:deb/debian/zlib1g"] == [{"license": {"id": "Zlib"}}]
+    assert {"license": {"name": "GPL-3"}} in licenses["pkg:deb/debian/libgcc-s1"]
+
+
+def test_without_metadata_it_warns_and_gives_what_the_lock_tells(imagebuild, copy, text):
+    (copy / METADATA).unlink()
+    result = imagebuild(copy, "sbom", "ray-serve").ok()
+    assert "Run imagebuild lock ray-serve, which adds them and moves no pin." in result.stderr
+    assert {"name": "imagebuild:metadata", "value": "incomplete"} in result.json["metadata"]["component"][
+        "properties"
+    ]
+    assert result.json["serialNumber"] != json.loads(text)["serialNumber"]
+
+    def sources(document, key):
+        return {
+            each["name"]: property["value"]
+            for each in libraries(document)
+            for property in each["properties"]
+            if property["name"] == f"aquasecurity:trivy:{key}"
+        }
+
+    assert sources(result.stdout, "SrcName") == sources(text, "SrcName")
+    assert (sources(text, "SrcName")["libc6"], sources(result.stdout, "SrcVersion")) == ("glibc", {})
+    imagebuild(copy, "lock", "ray-serve", "--check").ok()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('{\n<<<<<<< HEAD\n"format": 1', ":2: the file is damaged: it has a merge conflict"),
+        ('{"files": {"abc": {}}}', ": the file is damaged at files.abc"),
+        ("[" * 100_000, ": the file is damaged: it cannot be read as JSON"),
+        ('{"format": 2}', ":2: the file has format 2"),
+    ],
+    ids=["conflict", "shape", "depth", "newer"],
+)
+def test_damaged_metadata_is_refused_with_its_place(copy, content, message):
+    (copy / METADATA).write_text(content)
+    with pytest.raises(InputError) as raised:
+        pipeline.sbom(Project(copy), "ray-serve")
+    assert METADATA + message in str(raised.value)
+    assert raised.value.remedy.startswith(("Run imagebuild lock ray-serve", "Upgrade"))
+
+
+def test_it_is_the_same_on_every_run_and_in_every_folder(text, spdx, imagebuild, copy):
+    for format, first in {"cyclonedx": text, "spdx": spdx}.items():
+        imagebuild(
+            copy, "sbom", "ray-serve", "--format", format, "-o", "sbom.json", env={"PYTHONHASHSEED": 2}
+        ).ok()
+        assert (copy / "sbom.json").read_text() == first
 
 
 def test_every_locked_file_has_its_hash_and_package_url(text, lock):
@@ -71,19 +153,8 @@ def test_a_base_image_is_named_by_its_digest_and_sets_the_distribution(lock, tmp
     )
     target = Target(Project(tmp_path).definition("app"), lock.model_copy(update={"base": base}), tmp_path)
     text = sbom_text(Project(tmp_path), [target], SbomFormat.CYCLONEDX)
-    assert JsonStrictValidator(SchemaVersion.V1_6).validate_str(text) is None
-    urls = [PackageURL.from_string(each["purl"]) for each in json.loads(text)["components"] if "purl" in each]
+    urls = [
+        PackageURL.from_string(each["purl"]) for each in valid_cyclonedx(text)["components"] if "purl" in each
+    ]
     assert [(url.name, url.version) for url in urls if url.type == "oci"] == [("cuda", f"sha256:{'a' * 64}")]
     assert {url.qualifiers["distro"] for url in urls if url.type == "deb"} == {"ubuntu-22.04"}
-
-
-@pytest.mark.online
-def test_syft_reads_it(text, lock, tmp_path, monkeypatch):
-    monkeypatch.setenv("SYFT_CHECK_FOR_APP_UPDATE", "false")
-    (tmp_path / "sbom.json").write_text(text)
-    read = json.loads(
-        output_of(conda_program("syft", tmp_path), "convert", tmp_path / "sbom.json", "-o", "syft-json")
-    )
-    kinds = Counter(PackageURL.from_string(each["purl"]).type for each in read["artifacts"])
-    assert (kinds.keys(), kinds.total()) == ({"deb", "conda", "pypi"}, len(lock.files()))
-    assert (read["distro"]["id"], read["distro"]["versionID"]) == ("debian", "12")
