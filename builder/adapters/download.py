@@ -91,9 +91,9 @@ class Transfers:
             raise StoppedError
         self._progress.advance(size)
 
-    def run(self, transfer: Callable[[T], int], items: Iterable[T], connections: int = CONNECTIONS) -> int:
+    def run(self, transfer: Callable[[T], int], items: Iterable[T]) -> int:
         """Transfer the items in parallel, and return the total number of bytes moved."""
-        pool = ThreadPoolExecutor(connections)
+        pool = ThreadPoolExecutor(CONNECTIONS)
         try:
             futures = [pool.submit(transfer, each) for each in items]
             return sum(future.result() for future in as_completed(futures))
@@ -122,7 +122,8 @@ def download_all(
     title: str,
     downloads: Sequence[Download],
     hash_remedy: str,
-    connections: int = CONNECTIONS,
+    *,
+    one_by_one: bool = False,
 ) -> tuple[int, list[Download]]:
     """Return the bytes received and the files that are gone. `hash_remedy` is shown for a wrong hash."""
     gone: list[Download] = []
@@ -138,8 +139,10 @@ def download_all(
         return 0, []
     with cache.in_use(), track(title, sum(file.size for file in downloads)) as progress:
         transfers = Transfers(progress)
+        if one_by_one:
+            return sum(map(transfer, downloads)), gone
         # The largest go first, so that none is left running alone at the end.
-        return transfers.run(transfer, sorted(downloads, key=lambda file: -file.size), connections), gone
+        return transfers.run(transfer, sorted(downloads, key=lambda file: -file.size)), gone
 
 
 def _download(

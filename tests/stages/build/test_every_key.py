@@ -17,6 +17,7 @@ from tests.servers import running_registry, self_signed
 from tests.stages.build import surroundings
 from tests.stages.build.conftest import PLATFORM, Copy, digests, rebuilt
 from tests.stages.build.test_dockerfile import assert_plain_build_matches
+from tests.stages.build.test_sources_from import assert_the_registry_alone_gives
 from tests.stages.lock.downloads.test_image import push
 from tests.stages.render.test_dockerfile import assert_hadolint_passes
 
@@ -280,6 +281,15 @@ def test_a_bundle_gives_the_same_digest_with_no_network(project, image, tmp_path
     again = there.build(project.name, "--offline", "--locked", wrapper=offline)
     assert rebuilt(again) == list(digests(again))
     assert (digests(again), again["digest"]) == (digests(image), image["digest"])
+
+
+def test_the_stored_sources_alone_give_the_same_digest(project, image, tmp_path):
+    repository = project.root.with_name("source")
+    hidden = repository.rename(tmp_path / "hidden")
+    try:
+        assert_the_registry_alone_gives(project, image, tmp_path)
+    finally:
+        hidden.rename(repository)
 
 
 def test_the_dockerfile_gives_the_same_files(project, image):

@@ -23,11 +23,13 @@ def test_one_run_names_all_that_is_wrong_and_no_password(imagebuild, tmp_path):
             "IMAGEBUILD_PIP_MIRROR": f"http://user:secret@{nobody}",
             "IMAGEBUILD_CONDA_MIRROR": f"http://user:secret@{empty.address}",
             "IMAGEBUILD_DEBIAN_MIRROR": empty.url,
+            "IMAGEBUILD_SOURCES_FROM": f"{nobody}/sources",
             "https_proxy": f"user:secret@{nobody}",
         }
         done, plain = (imagebuild(tmp_path, "doctor", *more, env=env) for more in (["--json"], []))
     failed = {name: check for name, check in by_id(done).items() if check["status"] == "failed"}
-    assert (done.code, plain.code, list(failed)) == (3, 3, ["engine", "cache", "pip", "conda", "debian"])
+    assert (done.code, plain.code) == (3, 3)
+    assert list(failed) == ["engine", "cache", "pip", "conda", "debian", "sources-from"]
     assert all(f"remedy: {check['remedy']}" in plain.stdout for check in failed.values())
     assert f"https through {nobody}" in by_id(done)["proxy"]["detail"]
     assert "secret" not in done.stdout + done.stderr

@@ -61,6 +61,5 @@ def _download(
     # The limits are for each client address, so processes that share the cache take turns too.
     with cache.in_use(), cache.exclusive("snapshots"), search.elsewhere(files):
         downloads = [each for each in downloads if not cache.files.has(each.sha256)]
-        search.received += download_all(cache, cache.files, heading, downloads, _HASH_REMEDY, connections=1)[
-            0
-        ]
+        received, _ = download_all(cache, cache.files, heading, downloads, _HASH_REMEDY, one_by_one=True)
+    search.received += received
