@@ -105,7 +105,9 @@ class Apt:
 
         Each of `debs`, which are by name, takes the place of any other package of that name.
         """
-        options = ["--print-uris", "--no-remove", "--yes", "-q", *self._with_unlisted]
+        options = ["--print-uris", "--no-remove", "--yes", "-q"]
+        if self._unlisted:
+            options.append(f"--with-source={self._host.folder}/unlisted_Packages")
         if debs:
             texts = {
                 "Packages": "".join(deb.stanza for deb in debs.values()),
@@ -131,17 +133,16 @@ class Apt:
     def offer(self, debs: Sequence[DebFile]) -> None:
         """Let apt choose these too, as if the archives still listed them."""
         self._unlisted = {deb.pin.name: deb for deb in debs}
-        self._host.write({"unlisted.Packages": "".join(deb.stanza for deb in debs).encode()})
-
-    @property
-    def _with_unlisted(self) -> list[str]:
-        return [f"--with-source={self._host.folder}/unlisted.Packages"] if self._unlisted else []
+        # apt ignores such a file unless its name ends like this.
+        self._host.write({"unlisted_Packages": "".join(deb.stanza for deb in debs).encode()})
 
     def source_packages(self, versions: Mapping[str, str]) -> dict[str, str]:
         """The source package of each of these versions that the archives still have."""
-        asked = (f"{name}={version}" for name, version in versions.items())
-        shown = self._run("apt-cache", "show", *self._with_unlisted, "--", *asked).stdout
-        records = map(debian.deb822_fields, shown.split("\n\n"))
+        shown = self._run("apt-cache", "show", "--", *(f"{name}={v}" for name, v in versions.items())).stdout
+        offered = [
+            deb.control for name, deb in self._unlisted.items() if versions.get(name) == deb.pin.version
+        ]
+        records = map(debian.deb822_fields, [*shown.split("\n\n"), *offered])
         return {
             each["package"][0]: [*each["source"], *each["package"]][0] for each in records if each["package"]
         }

@@ -17,6 +17,8 @@ from builder.model.scans import Scan
 _WRITE_IT = "Write it with trivy --format json, grype --output json or pip-audit --format json."
 # Grype's log lines begin with a bracket too, as in "[0000]".
 _START = re.compile(r"^[ \t]*(\{|\[\s*[{\]])", re.MULTILINE)
+# What is left of a string, a word or a number if the file ends within it.
+_UNFINISHED = re.compile(r'("([^"\\\n]|\\.)*\\?|[\w\\.+-]*)\s*')
 _OTHER_FORMATS = {
     "runs": "SARIF",
     "bomFormat": "CycloneDX",
@@ -65,9 +67,7 @@ def _document(text: str, path: Path) -> Any:
     try:
         document, end = json.JSONDecoder().raw_decode(text, start.start(1))
     except json.JSONDecodeError as error:
-        is_cut = not text[error.pos :].strip() or (
-            "\n" not in text[error.pos :].rstrip() and text.rstrip()[-1] != "}"
-        )
+        is_cut = _UNFINISHED.fullmatch(text[error.pos :])
         cause = "the JSON is cut short" if is_cut else f"broken JSON at column {error.colno}: {error.msg}"
         remedy = "Scan again, and keep the scanner's log out of the file."
         raise InputError(cause, remedy, Origin(path, error.lineno)) from None

@@ -22,8 +22,8 @@ class _Dependency(Fields):
 
     @model_validator(mode="after")
     def _was_audited_or_skipped(self) -> Self:
-        if not self.version and not self.skip_reason:
-            raise ValueError("it has no version")
+        if not self.skip_reason and not {"version", "vulns"} <= self.model_fields_set:
+            raise ValueError("it has no version, or no list of vulnerabilities")
         return self
 
 

@@ -74,7 +74,8 @@ class EnvSolver:
         return self._pips[python]
 
     def contemporary(self, problem: EnvProblem, python: str) -> Contemporary | None:
-        if self.job.definition.spec.ray.dependencies != "contemporary":
+        # A fix of Ray would otherwise move all of its dependencies to the new Ray's day.
+        if self.job.definition.spec.ray.dependencies != "contemporary" or self.job.demands:
             return None
         asked, avoided = self.applicable(problem.pip, python), list(map(avoidance, problem.rows))
         return Contemporary(

@@ -59,7 +59,7 @@ class LockJob:
     once: Once = field(default_factory=Once)
     read_base: BaseReader | None = None
     demands: Demands | None = None
-    """If it is set, a Debian pin stays even if the archive's index no longer lists it."""
+    """If it is set, no pin moves unless it must, not even one that Debian's index no longer lists."""
 
     @cached_property
     def sources(self) -> Sources:

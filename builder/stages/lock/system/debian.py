@@ -103,9 +103,10 @@ def _solve_keeping(
     # a kept libssl3 gets the libssl-dev that matches it.
     source_of = apt.source_packages({**kept, **exact}) if kept or exact else {}
     chosen = [(f"src:{source_of[name]}", version) for name, version in exact.items() if name in source_of]
-    held = {source_of[name] for name in kept if name in source_of} - {source_of.get(name) for name in exact}
-    held -= {source_of.get(name) for name in narrow.packages} if narrow else set()
-    wanted = held
+    moving = [name for name in exact if kept.get(name) != exact[name]] + list(
+        narrow.packages if narrow else ()
+    )
+    wanted = held = {source_of[name] for name in kept if name in source_of} - set(map(source_of.get, moving))
 
     def solve_holding(sources: Collection[str]) -> LockedDebian:
         holding = [(name, version) for name, version in kept.items() if source_of.get(name) in sources]

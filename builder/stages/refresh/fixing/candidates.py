@@ -8,7 +8,7 @@ from functools import partial
 from packaging.version import Version
 from rattler import MatchSpec, RepoDataRecord
 
-from builder.model.lock import CondaPackage, Lock, LockedFile
+from builder.model.lock import CondaPackage, Lock, LockedFile, Part
 from builder.model.refreshing import Kind
 from builder.stages.diff.versions import is_older
 from builder.stages.lock.blockers import PRERELEASE
@@ -33,10 +33,14 @@ def candidates(job: LockJob, lock: Lock, need: Need, pin: LockedFile) -> Candida
     return _of_conda(job, lock, need, pin) if isinstance(pin, CondaPackage) else _of_pip(job, lock, need, pin)
 
 
+def takes_prereleases(lock: Lock, part: Part, pin: LockedFile) -> bool:
+    allowed = lock.all_envs[str(part.env)].overruled.pre
+    return Version(pin.version).is_prerelease or "*" in allowed or pin.name in allowed
+
+
 def _of_pip(job: LockJob, lock: Lock, need: Need, pin: LockedFile) -> Candidates:
     releases, locked = Releases(job, lock.python), Version(pin.version)
-    rules = lock.all_envs[str(need.key.part.env)].overruled
-    takes_pre = locked.is_prerelease or bool({"*", pin.name} & set(rules.pre))
+    takes_pre = takes_prereleases(lock, need.key.part, pin)
     later = {v: releases.best(files) for v, files in releases.of(pin.name, pin.source).items() if v > locked}
     usable = {
         version: file

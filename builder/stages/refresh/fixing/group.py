@@ -15,10 +15,9 @@ from builder.stages.lock.job import LockJob
 from builder.stages.refresh.fixing.copies import pool_folder
 from builder.stages.refresh.fixing.moves import (
     TooYoungError,
-    debian_obstacle,
     fixed_lock,
     one_line,
-    refuse_direct,
+    refuse_named_in_spec,
     upgraded_debian,
 )
 from builder.stages.refresh.fixing.needs import Need, UnfixableError
@@ -81,13 +80,17 @@ class Group:
 
     def _meet(self, locks: Locks, need: Need) -> Locks:
         job, old = self.job(need.image, locks), locks[need.image]
-        refuse_direct(pin := old.pins()[need.key], need)
+        pin = old.pins()[need.key]
+        refuse_named_in_spec(job, old, need)
         if need.key.part.kind is PartKind.DEBIAN:
             # The packages of one source share a solve.
             key = need.image, old.checksum, pool_folder(pin) or pin.name
             new = self._once(key, lambda: upgraded_debian(job, old, pin.name))
             if not need.is_met(job, new):
-                raise UnfixableError(debian_obstacle(job, new, need))
+                fixed, newest = need.fixes.firsts[-1], new.pins()[need.key].version
+                raise UnfixableError(
+                    f"it is fixed in {fixed}, and the newest that apt is offered is {newest}."
+                )
         else:
             with track(f"Find a fixed {pin.name} for the {need.key.part}"):
                 new = fixed_lock(job, old, need)

@@ -4,7 +4,10 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
+
+from packaging.version import Version
 
 from builder.errors import InputError, Origin, RefusedError
 from builder.model.definition import Located
@@ -23,7 +26,7 @@ from builder.stages.lock.job import Demands, LockJob
 from builder.stages.lock.pip.problem import BY_BASE, BY_CONDA
 from builder.stages.lock.ray import SUPPORTED
 from builder.stages.lock.system.narrow import source_package
-from builder.stages.refresh.fixing.candidates import Candidates, candidates
+from builder.stages.refresh.fixing.candidates import Candidates, candidates, takes_prereleases
 from builder.stages.refresh.fixing.needs import Need, UnfixableError
 from builder.stages.refresh.upgrade import shortened
 
@@ -56,21 +59,16 @@ def upgraded_debian(job: LockJob, lock: Lock, name: str) -> Lock:
         raise UnfixableError(f"it cannot be upgraded: {one_line(error.cause)}") from None
 
 
-def debian_obstacle(job: LockJob, lock: Lock, need: Need) -> str:
-    """Why the upgraded lock does not have the fix."""
-    pin, pins = lock.pins()[need.key], {each.name: each for each in lock.debian.packages}
-    source = source_package(job, pin)[0]
-    for entry in [*job.definition.apt, *(each for tools in job.definition.apt_tools for each in tools)]:
-        name, _, version = entry.text.partition("=")
-        if version and name in pins and source_package(job, pins[name])[0] == source:
-            return f"the spec holds it: {entry.text} ({entry.origin})."
-    newest = f"its newest is {pin.version}"
-    return f"the source {pin.source} does not have the fixed version {need.fixes.firsts[-1]} yet; {newest}."
-
-
-def refuse_direct(pin: LockedFile, need: Need) -> None:
+def refuse_named_in_spec(job: LockJob, lock: Lock, need: Need) -> None:
+    """Refuse a file that the spec names, and a Debian source of which it names a version."""
+    pin, debs = lock.pins()[need.key], {each.name: each for each in lock.debian.packages}
     if is_direct(pin.source):
         raise UnfixableError(f"the spec holds it, by naming its file. Name one of {need.fixes.firsts[0]}.")
+    entries = chain(job.definition.apt, *job.definition.apt_tools) if pin in debs.values() else ()
+    for entry in entries:
+        name, _, version = entry.text.partition("=")
+        if version and name in debs and source_package(job, debs[name])[0] == source_package(job, pin)[0]:
+            raise UnfixableError(f"the spec holds it: {entry.text} ({entry.origin}).")
 
 
 def _lowest(job: LockJob, lock: Lock, need: Need, pin: LockedFile) -> Lock:
@@ -95,8 +93,8 @@ def _first_that_solves(job: LockJob, lock: Lock, need: Need, found: Candidates) 
     def solve(*texts: str) -> Lock:
         for text in texts[:-1]:
             with suppress(ConflictError):
-                return _without_downgrades(job, lock, [(part, text)])
-        return _without_downgrades(job, lock, [(part, texts[-1])])
+                return _soundly(job, lock, part, text)
+        return _soundly(job, lock, part, texts[-1])
 
     first, *later = found.versions
     try:
@@ -112,19 +110,31 @@ def _first_that_solves(job: LockJob, lock: Lock, need: Need, found: Candidates) 
     return any_fixed
 
 
-def _without_downgrades(job: LockJob, lock: Lock, lines: Sequence[tuple[Part, str]]) -> Lock:
-    """A solver would gladly make room by taking another package back, with all its old flaws."""
+def _soundly(job: LockJob, lock: Lock, part: Part, text: str) -> Lock:
+    """A solver would gladly make room by taking another package back, or on to a pre-release."""
+    own = lock.all_envs[part.env].pip if part.env and part.kind is PartKind.PIP else ()
+    lines = [(part, text), *((part, _floor(pin)) for pin in own if not is_direct(pin.source))]
     while True:
         solved = _solve(job, lock, lines)
-        if not (floors := [floor for floor in _floors(lock, solved) if floor not in lines]):
+        if not (more := [line for line in _objections(lock, solved) if line not in lines]):
             return solved
-        lines = [*lines, *floors]
+        lines += more
 
 
-def _floors(old: Lock, new: Lock) -> Iterator[tuple[Part, str]]:
+def _floor(pin: LockedFile) -> str:
+    return f"{pin.name}>={pin.version.partition('+')[0]}"
+
+
+def _objections(old: Lock, new: Lock) -> Iterator[tuple[Part, str]]:
     for part, name, was, now in changed_pins(old, new):
-        if (kind := _RULES.get(part.kind)) and was and now and is_older(kind, now.version, was.version):
-            yield part, f"{name}>={was.version.partition('+')[0]}"
+        if not (was and now and (kind := _RULES.get(part.kind))):
+            continue
+        if is_older(kind, now.version, was.version):
+            yield part, _floor(was)
+        elif (
+            kind is Kind.PIP and Version(now.version).is_prerelease and not takes_prereleases(old, part, was)
+        ):
+            yield part, f"{name}!={now.version}"
 
 
 def _solve(job: LockJob, lock: Lock, lines: Sequence[tuple[Part, str]]) -> Lock:

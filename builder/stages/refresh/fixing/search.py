@@ -95,7 +95,8 @@ class FixSearch:
         group, lost = self._group, set[tuple[str, PinKey]]()
         for name, member in group.members.items():
             moved = changed_pins(group.old[name], self._all_fixed[name])
-            old = {PinKey(pin.part, pin.name): pin.old for pin in moved if pin.old}
+            files = set(group.old[name].files())
+            old = {PinKey(pin.part, pin.name): pin.old for pin in moved if pin.old and pin.old in files}
             had = member.job.obtainable(list(old.values()))
             lost |= {(name, key) for key, pin in old.items() if pin not in had}
         self.gone = sorted({key.name for _, key in lost})
