@@ -20,6 +20,8 @@ env:
   REQUIREMENT: ${{ vars.IMAGEBUILD_REQUIREMENT || '.' }}
   # The image NAME goes to REGISTRY/NAME. For another registry, change the "Log in" steps too.
   REGISTRY: ghcr.io/${{ github.repository }}
+  # The locked files of all images are stored in REGISTRY/SOURCES, and later builds take them from there.
+  SOURCES: imagebuild-sources
   # The manifests in MANIFESTS/NAME are pinned to the image NAME.
   MANIFESTS: deploy
 
@@ -73,7 +75,7 @@ jobs:
     timeout-minutes: 90
     permissions:
       contents: read
-      packages: read # to take unchanged layers from the last push
+      packages: read # to take unchanged layers and locked files from earlier pushes
     env:
       NAME: ${{ matrix.name }}
       ARCH: ${{ matrix.arch }}
@@ -106,7 +108,7 @@ jobs:
           IMAGEBUILD_CACHE_DIR: ${{ runner.temp }}/cache
         run: |
           digest=$(imagebuild build "$NAME" --platform "linux/$ARCH" --locked --no-load \
-            --cache-from "${REGISTRY,,}/$NAME:latest" --json | jq -r '.images[0].digest')
+            --sources-from "${REGISTRY,,}/$SOURCES" --cache-from "${REGISTRY,,}/$NAME:latest" --json | jq -r '.images[0].digest')
           echo "digest=$digest" >> "$GITHUB_OUTPUT"
           # The downloads have served, and the next steps need their room.
           rm -rf "$IMAGEBUILD_CACHE_DIR/files"
@@ -117,7 +119,7 @@ jobs:
           RESULTS: ${{ runner.temp }}/results
           DIGEST: ${{ steps.build.outputs.digest }}
         run: |
-          imagebuild verify "$NAME" --platform "linux/$ARCH"
+          IMAGEBUILD_SOURCES_FROM="${REGISTRY,,}/$SOURCES" imagebuild verify "$NAME" --platform "linux/$ARCH"
           mkdir -p "$RESULTS/verified/$NAME"
           echo "$DIGEST" > "$RESULTS/verified/$NAME/$ARCH"
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
@@ -131,7 +133,9 @@ jobs:
       - name: Write the image as an OCI layout
         env:
           IMAGEBUILD_CACHE_DIR: ${{ runner.temp }}/cache
-        run: imagebuild build "$NAME" --platform "linux/$ARCH" --locked --no-load --oci "$RUNNER_TEMP/results/image"
+        run: |
+          imagebuild build "$NAME" --platform "linux/$ARCH" --locked --no-load \
+            --sources-from "${REGISTRY,,}/$SOURCES" --oci "$RUNNER_TEMP/results/image"
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
           name: image-${{ matrix.name }}-${{ matrix.arch }}
@@ -142,6 +146,7 @@ jobs:
           compression-level: 0
 
   # Nothing of the image runs here. It gets only its lasting tag, img-HASH.
+  # This job downloads the locked files that the registry lacks, so it needs the logins of private sources.
   push:
     name: Push ${{ matrix.name }} (${{ matrix.arch }})
     needs: [list, build]
@@ -149,10 +154,10 @@ jobs:
       matrix:
         include: ${{ fromJSON(needs.list.outputs.images) }}
     runs-on: ubuntu-24.04
-    timeout-minutes: 45
+    timeout-minutes: 60
     permissions:
       contents: read
-      packages: write # to push the image
+      packages: write # to push the image and its locked files
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
@@ -177,7 +182,8 @@ jobs:
           ARCH: ${{ matrix.arch }}
           RESULTS: ${{ runner.temp }}/results
         run: |
-          reference=$(imagebuild push "${REGISTRY,,}/$NAME" --from "$RESULTS/image" --no-tag)
+          reference=$(imagebuild push "$NAME" "${REGISTRY,,}/$NAME" --from "$RESULTS/image" --no-tag \
+            --sources-to "${REGISTRY,,}/$SOURCES")
           mkdir -p "$RESULTS/pushed/$NAME"
           echo "${reference#*@}" > "$RESULTS/pushed/$NAME/$ARCH"
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0

@@ -142,8 +142,10 @@ jobs:
               for file in "$folder"/{lock.json,requirements*.txt}; do
                 cp "$from/${file##*/}" "$file"
               done
-              rm -f "$folder/holds.json"
-              [ ! -f "$from/holds.json" ] || cp "$from/holds.json" "$folder"
+              for file in holds.json metadata.json; do
+                rm -f "$folder/$file"
+                [ ! -f "$from/$file" ] || cp "$from/$file" "$folder"
+              done
             done
             git add --all "${folders[@]}"
             report="$RESULTS/refreshed/${folders[0]#lockfiles/}/report.md"

@@ -85,6 +85,7 @@ def test_the_pull_request_takes_nothing_but_locks_from_the_job_that_ran_the_upgr
 
     (result / "lock.json").write_text("new")
     (result / "holds.json").unlink()
+    (result / "metadata.json").write_text("new")
     (result / "conftest.py").write_text("stray")
     for _ in range(2):
         assert not runner.run("refresh-locks.yml", "propose")
@@ -97,6 +98,8 @@ def test_the_pull_request_takes_nothing_but_locks_from_the_job_that_ran_the_upgr
         "lockfiles/app/linux-amd64/holds.json",
         "M",
         "lockfiles/app/linux-amd64/lock.json",
+        "A",
+        "lockfiles/app/linux-amd64/metadata.json",
     ]
 
 

@@ -13,7 +13,7 @@ from tests.samples import write_files
 from tests.servers import PASSWORD, USER, output_of
 from tests.stages.init.workflows.github_runner import GitHub
 from tests.stages.init.workflows.gitlab_runner import GitLab
-from tests.stages.init.workflows.projects import LOCKS, MANIFEST, PINS, tags
+from tests.stages.init.workflows.projects import LOCKS, MANIFEST, PINS, assert_sources_are_stored, tags
 from tests.stages.init.workflows.runner import git
 
 pytestmark = [pytest.mark.slow, pytest.mark.online]
@@ -96,6 +96,7 @@ def test_on_github_an_upgrade_goes_from_the_nightly_run_to_a_pinned_manifest(
     git(project, "pull", runner.remote, "main")
     [built] = imagebuild(project, "build", "--no-load", "--json").ok().json["images"]
     assert built["digest"] == published(runner)
+    assert_sources_are_stored(registry, project)
     # The build job's cache has kept its layers, and none of its downloads.
     kept = {path.name for path in tmp_path.glob("*/cache/*/*")}
     assert kept >= {layer["digest"].removeprefix("sha256:") for layer in built["layers"]}
@@ -140,6 +141,8 @@ def test_on_gitlab_an_upgrade_goes_from_the_schedule_to_a_pinned_manifest(
 
     assert not runner.run("push")
     assert published(runner) == candidate
+    git(project, "pull", runner.remote, "main")
+    assert_sources_are_stored(registry, project)
     assert not runner.run("schedule")
     assert "There is nothing to upgrade." in runner.log
 
