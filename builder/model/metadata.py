@@ -14,6 +14,7 @@ from builder.model.lock import CondaPackage, DebianPackage, Lock, LockedFile, Pi
 FORMAT = 1
 
 Line = Annotated[str, Field(pattern=r"^[^\x00-\x1f]+$")]
+Name = Annotated[str, Field(pattern=r"^\w[\w.+-]*(:\w[\w.+-]*)?$")]
 
 
 class Package(Record):
@@ -30,6 +31,7 @@ class Package(Record):
 class Contained(Package):
     """A package inside a locked file. The name of a Maven package is `group:artifact`."""
 
+    name: Name
     kind: Literal["deb", "pypi", "maven"]
     version: Line
     arch: Word | None = None
@@ -42,7 +44,7 @@ class Facts(Package):
 
     release: Word | None = None
     """For a base image, its distribution's release number."""
-    provides: dict[Line, Line] = Field(default_factory=dict)
+    provides: dict[Name, Line] = Field(default_factory=dict)
     """For a conda package, the versions of its Python distributions. The lock has them only for envs."""
     contains: tuple[Contained, ...] = ()
 

@@ -1,6 +1,6 @@
 """Reading metadata.json, which lies beside a lock."""
 
-import json
+import re
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -29,20 +29,15 @@ def read_metadata(project: Project, name: str, platform: Platform) -> Metadata:
     if not path.exists():
         return Metadata()
     text = read_text(path)
+    if conflict := re.search(r"(?m)^<{7}", text):
+        origin = Origin(path, text.count("\n", 0, conflict.start()) + 1)
+        raise InputError("the file is damaged: it has a merge conflict", remedy, origin)
     try:
-        data = json.loads(text)
-    except json.JSONDecodeError as error:
-        reason = "it has a merge conflict" if "<<<<<<<" in text else error.msg
-        raise InputError(f"the file is damaged: {reason}", remedy, Origin(path, error.lineno)) from None
-    except (RecursionError, ValueError):
-        raise InputError("the file is damaged: it cannot be read as JSON", remedy, Origin(path)) from None
-    if isinstance(data, dict) and isinstance(written := data.get("format"), int) and written > FORMAT:
+        return Metadata.model_validate_json(text)
+    except ValidationError as error:
+        findings = {".".join(map(str, each["loc"])): each for each in error.errors()}
+    if "format" in findings and isinstance(written := findings["format"]["input"], int) and written > FORMAT:
         cause = f"the file has format {written}, and this imagebuild reads up to {FORMAT}"
         raise NewerFormatError(cause, "Upgrade imagebuild.", Origin(path, 2))
-    try:
-        return Metadata.model_validate(data)
-    except ValidationError as error:
-        place, reason = next((".".join(map(str, each["loc"])), each["msg"]) for each in error.errors())
-        raise InputError(
-            f"the file is damaged at {place or 'its top'}: {reason}", remedy, Origin(path)
-        ) from None
+    place, finding = next(iter(findings.items()))
+    raise InputError(f"the file is damaged{place and f' at {place}'}: {finding['msg']}", remedy, Origin(path))

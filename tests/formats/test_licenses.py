@@ -112,7 +112,7 @@ def test_any_text_gives_licences_that_metadata_can_hold(text):
 
 
 names = st.text(st.characters(categories=["L", "P", "Zs"]), min_size=1, max_size=5)
-inner = st.builds(Contained, kind=st.just("pypi"), name=names, version=names)
+inner = st.builds(Contained, kind=st.just("pypi"), name=st.sampled_from(["a", "b.c:d"]), version=names)
 facts = st.builds(
     Facts, name=names, licenses=st.tuples(names), contains=st.lists(inner, max_size=2).map(tuple)
 )

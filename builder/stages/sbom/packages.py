@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from packageurl import PackageURL
 from packaging.utils import canonicalize_name
 
-from builder.adapters.files import read_text
-from builder.formats.python_licenses import PROJECT_FILES, project_licenses
+from builder.formats.build_system import build_texts
+from builder.formats.python_licenses import project_licenses
 from builder.model.cpes import cpe_of
 from builder.model.lock import (
     BasePackage,
@@ -63,7 +63,6 @@ def local_items(target: Target) -> list[Item]:
         tagged = {folder.name: folder.version for folder in lock.all_envs[env].local}
         for package in (each for each in request.folders if each.applies(lock.platform.markers(lock.python))):
             version = tagged.get(package.name) or (None if package.version == "0" else package.version)
-            files = (package.path / name for name in PROJECT_FILES)
             item = Item(
                 f"local:{package.name}:{version or ''}",
                 "library",
@@ -72,7 +71,7 @@ def local_items(target: Target) -> list[Item]:
                 # A package of this name on an index is another one, with other advisories.
                 PackageURL("generic", None, package.name, version),
                 is_shipped=True,
-                licenses=project_licenses({file.name: read_text(file) for file in files if file.is_file()}),
+                licenses=project_licenses(build_texts(package.path)),
                 properties={("source", "local")},
             )
             found.setdefault(item.ref, item).properties.add(("part", f"{env} local"))

@@ -22,7 +22,9 @@ _LICENSE_REF = re.compile(r"LicenseRef-[A-Za-z0-9.-]+")
 
 def spdx_text(inventory: Inventory) -> str:
     image = inventory.image
-    items = [image, *sorted((each for item in inventory.items for each in (item, *item.files)), key=_id)]
+    # Scanners would take a build's tools for a part of the image, whatever relationship they had to it.
+    shipped = [item for item in inventory.items if item.is_shipped is not False]
+    items = [image, *sorted((each for item in shipped for each in (item, *item.files)), key=_id)]
     names = {_license(text): text for item in items for text in item.licenses}
     # A package may itself use a LicenseRef, whose text is then not known.
     others = {ref: ref for each in names for ref in _LICENSE_REF.findall(each)}
@@ -54,10 +56,7 @@ def spdx_text(inventory: Inventory) -> str:
 def _package(item: Item) -> dict[str, Any]:
     notes = [f"imagebuild:{name}={value}" for name, value in sorted(item.properties)]
     references = [("SECURITY", "cpe23Type", item.cpe)] if item.cpe else []
-    if item.purl and item.is_shipped is False:
-        # Scanners ignore relationships, and would take a package with a URL for a part of the image.
-        notes.append(f"imagebuild:purl={item.purl}")
-    elif item.purl:
+    if item.purl:
         references.append(("PACKAGE-MANAGER", "purl", str(item.purl)))
     source = item.source_package
     fields = {
@@ -90,8 +89,6 @@ def _relationships(image: Item, items: list[Item]) -> Iterator[tuple[str, str, s
         contains = image.needs if item is image else {*item.contains, *(file.ref for file in item.files)}
         yield from ((own, "CONTAINS", ids[ref]) for ref in sorted(contains))
         yield from ((own, "DEPENDS_ON", ids[ref]) for ref in sorted(needs))
-        if item.is_shipped is False:
-            yield own, "BUILD_TOOL_OF", ids[image.ref]
 
 
 def _id(item: Item) -> str:

@@ -25,7 +25,7 @@ from builder.stages.lock.metadata.debs import deb_facts
 from tests.apt_repositories import deb
 from tests.downloading import hub, link, site, tar_of  # noqa: F401
 from tests.indexes import Files, commit, metadata, project_files, sdist, sha256, wheel
-from tests.made_up_locks import base, made_up, with_lock
+from tests.made_up_locks import base, conda, made_up, with_lock
 from tests.samples import MINIMAL
 from tests.servers import Reply, Server, unanswered_address
 
@@ -46,6 +46,13 @@ def path_of(world):
 
 def facts_of(world):
     return {each.name: each for each in read_metadata(world.project, "app", world.platform).files.values()}
+
+
+def write_for(project, lock):
+    job = LockJob(
+        project, project.definition("app"), lock.platform, LockOptions(), None, frozenset(), project.root
+    )
+    writing.write_metadata(job, lock, is_current=True)
 
 
 def forget(world):
@@ -144,9 +151,17 @@ def test_a_file_that_is_gone_or_replaced_costs_only_its_own_facts(world, caplog)
     (path,) = (each for each in world.pypi.files if "/aiohttp-" in each)
     world.pypi.files[path] = world.pypi.files[path][::-1]
     world.lock()
-    assert "click-8.1-py3-none-any.whl: pypi no longer has it" in caplog.text
-    assert "aiohttp-3.11-py3-none-any.whl: pypi serves another file" in caplog.text
+    assert "click 8.1: pypi no longer has it" in caplog.text
+    assert "aiohttp 3.11: pypi serves another file" in caplog.text
     assert {"click", "aiohttp", "ray"} & facts_of(world).keys() == {"ray"}
+
+
+def test_a_package_that_cannot_be_unpacked_is_a_warning(world, caplog):
+    lock = world.lock()
+    (path := world.root / "broken").write_bytes(zipped({"info-broken-1-0.tar.zst": "no zstd"}))
+    pin = conda("broken", "1").model_copy(update={"sha256": world.project.cache.files.adopt(path).name})
+    write_for(world.project, lock.model_copy(update={"installer": pin}))
+    assert "lacks the metadata of broken 1: it cannot be read" in caplog.text
 
 
 def test_a_damaged_file_is_written_again_and_a_newer_one_is_left(world, caplog):
@@ -202,8 +217,7 @@ def test_a_model_has_the_licence_of_its_card(tmp_path, hub, card, licenses):  # 
     target = made_up(tmp_path, MINIMAL + '[[download]]\nhf = "team/model"\n')
     empty = target.lock.main.model_copy(update={"pip": (), "conda": ()})
     project = Project(tmp_path, replace(Project().settings, cache_dir=tmp_path / "cache"))
-    job = LockJob(project, target.definition, target.platform, LockOptions(), None, frozenset(), tmp_path)
-    writing.write_metadata(job, with_lock(target, main=empty, installer=None).lock, is_current=True)
+    write_for(project, with_lock(target, main=empty, installer=None).lock)
     assert [each.licenses for each in read_metadata(project, "app", target.platform).files.values()] == [
         licenses
     ]

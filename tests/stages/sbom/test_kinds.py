@@ -130,7 +130,7 @@ def test_a_debian_package_names_its_source_for_each_scanner_unless_only_the_buil
     assert [licenses_of(found[each.name]) for each in debs] == [[{"id": "MIT"}], [{"id": "MIT"}], []]
     packages = {each["name"]: each for each in json.loads(texts(target, *rows)[1])["packages"]}
     assert packages["libfoo1"]["sourceInfo"] == "built package from: foo 2:2.0-rc-3"
-    assert "externalRefs" not in packages["headers"]
+    assert "headers" not in packages
 
 
 def test_a_base_images_packages_are_listed_unless_the_lock_replaces_them(tmp_path):

@@ -104,7 +104,7 @@ def test_without_metadata_it_warns_and_gives_what_the_lock_tells(imagebuild, cop
     [
         ('{\n<<<<<<< HEAD\n"format": 1', ":2: the file is damaged: it has a merge conflict"),
         ('{"files": {"abc": {}}}', ": the file is damaged at files.abc"),
-        ("[" * 100_000, ": the file is damaged: it cannot be read as JSON"),
+        ("[" * 100_000, ": the file is damaged: Invalid JSON"),
         ('{"format": 2}', ":2: the file has format 2"),
     ],
     ids=["conflict", "shape", "depth", "newer"],

@@ -17,7 +17,7 @@ from builder.stages.lock.metadata.bundled import METADATA, bundled_in, bundling
 
 _SITE_PACKAGES = re.compile(r"(?:lib/python[\d.t]+/)?site-packages/(.+)")
 # The name of its metadata tells a distribution's version, without the package being unpacked.
-_NAMED = re.compile(r"([\w.]+)-(\d[\w.+!]*)(-[^/]+)?\.(dist|egg)-info(/|$)")
+_NAMED = re.compile(r"([^\W_][\w.]*)-(\d[\w.+!]*)(-[^/]+)?\.(dist|egg)-info(/|$)")
 _INDEX, _PATHS = "info/index.json", "info/paths.json"
 
 

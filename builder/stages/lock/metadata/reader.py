@@ -1,20 +1,14 @@
 """Reads one locked file's facts, from the cache if the file is there, and otherwise from its source."""
 
-import lzma
-import tarfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO
-from zipfile import BadZipFile
-
-from zstandard import ZstdError
 
 from builder.adapters import http, ranges
 from builder.adapters.download import Remote
 from builder.adapters.hub import Hub
 from builder.adapters.sources.fetcher import Fetcher, _is_made_locally
-from builder.errors import RefusedError
+from builder.errors import ImagebuildError, RefusedError
 from builder.formats.model_card import CARD, card_licenses
 from builder.model.downloads import downloads_of
 from builder.model.lock import CondaPackage, DebianPackage, DownloadedFile, Lock, LockedFile, PipPackage
@@ -25,10 +19,6 @@ from builder.stages.lock.metadata.base import base_facts
 from builder.stages.lock.metadata.debs import deb_facts
 from builder.stages.lock.metadata.python import conda_facts, sdist_facts, wheel_facts
 
-_MALFORMED = (
-    *(ValueError, LookupError, TypeError, AttributeError, EOFError, OSError, RuntimeError),
-    *(tarfile.TarError, BadZipFile, lzma.LZMAError, zlib.error, ZstdError),
-)
 _ZIP_FILES = (".whl", ".conda", ".zip")
 
 
@@ -54,7 +44,9 @@ class Reader:
         try:
             with http.naming(pin.source):
                 return self._read(pin)
-        except _MALFORMED as error:
+        except ImagebuildError:
+            raise
+        except Exception as error:  # Each archive format and decompressor has errors of its own.
             raise RefusedError(f"it cannot be read: {error}", "Tell whoever publishes it.") from None
 
     def _read(self, pin: LockedFile) -> Facts:

@@ -9,7 +9,7 @@ from functools import partial
 from pydantic import ValidationError
 
 from builder.adapters.files import write_file
-from builder.errors import ImagebuildError, InputError, SurroundingsError
+from builder.errors import ImagebuildError, InputError, SurroundingsError, shown
 from builder.model.lock import Lock, LockedFile
 from builder.model.metadata import FORMAT, Facts, Metadata, described_files
 from builder.model.wording import counted, listed
@@ -41,9 +41,18 @@ def write_metadata(job: LockJob, lock: Lock, *, is_current: bool) -> bool:
             outcomes = _read(job, lock, missing, PATIENCE_SECONDS if is_current else None)
         found |= {key: each for key, each in outcomes.items() if isinstance(each, Facts)}
         _warn(
-            job, {missing[key].filename: e for key, e in outcomes.items() if isinstance(e, ImagebuildError)}
+            job,
+            {
+                f"{missing[key].name} {missing[key].version}": e
+                for key, e in outcomes.items()
+                if isinstance(e, ImagebuildError)
+            },
         )
-    return bool(found or path.exists()) and write_file(path, Metadata(files=found).to_json())
+    try:
+        return bool(found or path.exists()) and write_file(path, Metadata(files=found).to_json())
+    except OSError as error:
+        log.warning("cannot write %s: %s", shown(path), error.strerror)
+        return False
 
 
 def _cached(job: LockJob, key: str) -> Facts | None:
@@ -92,9 +101,12 @@ def _read(
 
 
 def _warn(job: LockJob, failures: Mapping[str, ImagebuildError]) -> None:
+    # With no network every source fails, and one of the reasons says enough.
+    outage = next((error for error in failures.values() if isinstance(error, SurroundingsError)), None)
     by_reason = defaultdict(list)
-    for filename, error in failures.items():
-        by_reason[error.cause, error.remedy].append(filename)
+    for name, error in failures.items():
+        reason = outage if outage and isinstance(error, SurroundingsError) else error
+        by_reason[reason.cause, reason.remedy].append(name)
     for (cause, remedy), names in sorted(by_reason.items()):
         message = "the SBOM of %s (%s) lacks the metadata of %s: %s. %s"
         log.warning(message, job.definition.name, job.platform, listed(sorted(names), most=3), cause, remedy)
