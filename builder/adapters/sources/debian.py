@@ -26,7 +26,9 @@ def host_is_debian() -> bool:
 
 def archives_at(mirror: str) -> dict[str, str]:
     """Return both archives of a mirror, which keeps the security archive beside the main one."""
-    return {DEBIAN: mirror.rstrip("/"), SECURITY: f"{mirror.rstrip('/')}-security"}
+    main = mirror.rstrip("/")
+    ends_with_port = re.fullmatch(r"\w+://[^/]+:\d+", main)
+    return {DEBIAN: main, SECURITY: f"{main}/{SECURITY}" if ends_with_port else f"{main}-security"}
 
 
 def archives_of_host() -> dict[str, str]:

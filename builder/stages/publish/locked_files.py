@@ -47,7 +47,8 @@ def _store(
     config = Blob(oci.digest_of(oci.EMPTY_CONFIG), len(oci.EMPTY_CONFIG), oci.EMPTY_CONFIG)
     # A locked file may have the same two bytes as the config.
     unlisted = [] if config.digest in files else destination.lacks([config])
-    destination.upload([*missing, *unlisted], partial(_blame_the_cache, cache))
+    if missing or unlisted:
+        destination.upload([*missing, *unlisted], partial(_blame_the_cache, cache))
     documents = tagged_documents(target)
     for tag, document, media_type in documents:
         destination.put(tag, document, media_type)

@@ -84,6 +84,12 @@ Signed-By: /usr/share/keyrings/debian-archive-keyring.gpg
     assert archives_in(listed) == {"debian": f"{A}/debian", "debian-security": f"{B}/security"}
 
 
+@pytest.mark.parametrize("mirror", [f"{A}:8080/debian/", f"{A}:8080"])
+def test_the_security_archive_is_beside_a_debian_mirror(monkeypatch, mirror):
+    monkeypatch.setenv("IMAGEBUILD_DEBIAN_MIRROR", mirror)
+    assert sources().debian_archive("debian-security") == f"{A}:8080/debian-security"
+
+
 def test_with_no_debian_mirror_the_remedy_is_the_setting():
     with pytest.raises(SurroundingsError) as raised:
         archives_in("deb file:/media/debian bookworm main")

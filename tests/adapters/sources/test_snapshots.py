@@ -1,3 +1,4 @@
+import re
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
@@ -7,19 +8,22 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from builder.adapters import debian_image
-from builder.adapters.settings import load_settings
+from builder.adapters.settings import Settings, load_settings
+from builder.adapters.sources.debian import OFFICIAL_IMAGE
 from builder.adapters.sources.fetcher import Fetcher
 from builder.adapters.sources.snapshots import service
-from builder.adapters.sources.snapshots.addresses import NotAskedError, service_address
+from builder.adapters.sources.snapshots.addresses import NotAskedError, _in_official_image, service_address
 from builder.adapters.sources.snapshots.ubuntu import FIRST_SNAPSHOT, Timeline
 from builder.errors import InputError, RefusedError, SurroundingsError
 from builder.model.platform import Platform
+from builder.model.reference import DEFAULT_REGISTRY
 from builder.project import Project
 from tests.adapters.sources.snapshot_services import DebianSnapshots, UbuntuSnapshots, content_of, package
+from tests.base_images import debootstrapped, push_image
 from tests.indexes import Files
 from tests.made_up_locks import base, made_up
 from tests.samples import MINIMAL
-from tests.servers import Reply, program, unanswered_address
+from tests.servers import Reply, program, running_registry, unanswered_address
 from tests.surroundings import own_home  # noqa: F401
 
 LIBC = package("libc6", "2.36-9+deb12u4", "debian-security")
@@ -212,6 +216,21 @@ def test_the_default_is_apts_and_only_for_the_distributions_own_mirror(apt_setti
     apt_settings.write_text('Acquire::Snapshots::URI::Origin::Debian "";\n')
     with pytest.raises(NotAskedError, match="its address is unknown: there is no image"):
         address("Debian", "http://ftp.de.debian.test/debian")
+
+
+@pytest.mark.online
+@pytest.mark.slow
+def test_the_apt_of_debians_stable_release_knows_both_services(tmp_path, monkeypatch):
+    """It only reads the addresses."""
+    monkeypatch.undo()
+    layer = debootstrapped("trixie")
+    with running_registry(tmp_path / "registry") as registry:
+        push_image(f"{registry}/library/{OFFICIAL_IMAGE}", [layer], {}, {})
+        found = _in_official_image(
+            Settings(tmp_path / "cache", download_mirrors=f"{DEFAULT_REGISTRY}={registry}", engine="none")
+        )
+    assert re.fullmatch(r"https://\w+\.debian\.\w+", found["Debian"])
+    assert re.fullmatch(r"https://\w+\.ubuntu\.\w+/ubuntu", found["Ubuntu"])
 
 
 def test_the_setting_is_an_address_or_off(monkeypatch):

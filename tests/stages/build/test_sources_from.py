@@ -28,5 +28,6 @@ def test_an_image_outlives_its_base_and_its_mirrors(serve, serve_image, tmp_path
             base={"image": push_image(f"{registry}/base:1", layers, {}, files)[0]}, packages={"apt": ["file"]}
         )
         serve.run("lock").ok()
+        serve.run("fetch").ok()
         image = serve.build()
     assert_the_registry_alone_gives(serve, image, tmp_path)
