@@ -40,8 +40,8 @@ class _Artifact(Fields):
     locations: list[_Location] = Field([])
 
     def seen(self) -> Seen:
-        # Grype has no type for the conda packages and the base image's Python in an SBOM.
-        is_native = self.purl.startswith(("pkg:conda/", "pkg:generic/python@"))
+        # An SBOM may tell a package's type only by its URL.
+        is_native = self.purl.startswith(("pkg:conda/", "pkg:generic/"))
         ecosystem = Ecosystem.NATIVE if is_native else _ECOSYSTEMS.get(self.type, Ecosystem.OTHER)
         return Seen(
             ecosystem, self.name, self.version, absolute(self.locations[0].path) if self.locations else ""

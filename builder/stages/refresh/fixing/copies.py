@@ -71,6 +71,7 @@ class Copies:
         kind = Kind.PIP if seen.ecosystem is Ecosystem.PYTHON else Kind.CONDA
         found = [each for each in found if not is_older(kind, each.version, seen.version)]
         if not found:
+            others = others if seen.path else self._beside_the_pins(seen, named)
             return others if others != Located() else Located(unfixable=[self._absence(seen, copies)])
         # The image stores equal files once, and scanners then see them in only one of their prefixes.
         installers = {type(each.pin) for each in found}
