@@ -59,7 +59,8 @@ def supersede(archive, *debs):
     """An archive's index lists only the newest version."""
     names = tuple(each.filename.partition("_")[0] + "_" for each in debs)
     archive.stanzas = {file: text for file, text in archive.stanzas.items() if not file.startswith(names)}
-    archive.add(*debs)
+    # apt keeps its parsed copy of a list that has the same size and was fetched in the same second.
+    archive.add(*debs, deb("newcomer"))
 
 
 def tls(version):
