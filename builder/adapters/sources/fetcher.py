@@ -87,14 +87,14 @@ class Fetcher:
 
         of_tables = [file for file in files if isinstance(file, DownloadedFile)]
         packages = [file for file in files if not isinstance(file, DownloadedFile)]
-        made = [file for file in packages if _is_made_locally(file)]
+        made = [file for file in packages if is_made_locally(file)]
         downloads = [
             Download(
                 file.filename,
                 file.source,
                 file.sha256,
                 file.size,
-                partial(self._locate, file),
+                partial(self.locate, file),
                 self._remedy(file),
             )
             for file in packages
@@ -124,10 +124,10 @@ class Fetcher:
         def exists(file: LockedFile) -> bool:
             if isinstance(file, DownloadedFile):
                 return bool((table := self._table(file)) and table.has(file))
-            if _is_made_locally(file):
+            if is_made_locally(file):
                 return bool((direct := self._direct(file)) and make_again(self._cache, file, direct))
             with naming(file.source):
-                return bool((remote := self._locate(file)) and remote.exists())
+                return bool((remote := self.locate(file)) and remote.exists())
 
         title = f"Look for {counted(len(missing), 'file')} at the source"
         with self._cache.in_use(), track(title), ThreadPoolExecutor(CONNECTIONS) as pool:
@@ -154,7 +154,7 @@ class Fetcher:
             "sources", lambda: Sources(self._settings, self._cache, self._definition, self._platform)
         )
 
-    def _locate(self, file: LockedFile) -> "Remote | None":
+    def locate(self, file: LockedFile) -> "Remote | None":
         """Find where to download a file. Returns None if its source does not list it."""
         from builder.adapters.credentials import expanded
         from builder.adapters.download import Remote
@@ -219,6 +219,6 @@ class Fetcher:
             )
 
 
-def _is_made_locally(file: LockedFile) -> bool:
+def is_made_locally(file: LockedFile) -> bool:
     """Whether it is copied from beside the spec or packed from a git commit, and not downloaded."""
     return file.source == "file" or (isinstance(file, PipPackage) and bool(file.commit))

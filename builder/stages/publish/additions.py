@@ -59,7 +59,8 @@ class Additions:
         try:
             if self.options.stores_sources:
                 repository = self.options.sources_to or destination.reference.name
-                also_in = (self.project.settings.sources_from or "").split()
+                # The image's own repository has the layers of its base.
+                also_in = [destination.reference.name, *(self.project.settings.sources_from or "").split()]
                 report = replace(
                     report, sources=store_locked_files(self.project, targets, repository, also_in)
                 )

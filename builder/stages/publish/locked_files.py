@@ -48,7 +48,7 @@ def _store(
     # A locked file may have the same two bytes as the config.
     unlisted = [] if config.digest in files else destination.lacks([config])
     if missing or unlisted:
-        destination.upload([*missing, *unlisted], partial(_blame_the_cache, cache))
+        destination.upload([*missing, *unlisted], partial(_blame_the_cache, cache), title="Store files in")
     documents = tagged_documents(target)
     for tag, document, media_type in documents:
         destination.put(tag, document, media_type)

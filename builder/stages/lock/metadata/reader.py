@@ -7,7 +7,7 @@ from typing import IO
 from builder.adapters import http, ranges
 from builder.adapters.download import Remote
 from builder.adapters.hub import Hub
-from builder.adapters.sources.fetcher import Fetcher, _is_made_locally
+from builder.adapters.sources.fetcher import Fetcher, is_made_locally
 from builder.errors import ImagebuildError, RefusedError
 from builder.formats.model_card import CARD, card_licenses
 from builder.model.downloads import downloads_of
@@ -37,7 +37,7 @@ class Reader:
         with http.naming(pin.source):
             if isinstance(pin, DownloadedFile):
                 self._card(pin)
-            elif not _is_made_locally(pin) and (remote := self._locate(pin)):
+            elif not is_made_locally(pin) and (remote := self._locate(pin)):
                 remote.exists()
 
     def read(self, pin: LockedFile) -> Facts:
@@ -66,7 +66,7 @@ class Reader:
     @contextmanager
     def _open(self, pin: LockedFile) -> Iterator[IO[bytes]]:
         """A file that is only looked into stays out of the cache, where `--repair` would count it as safe."""
-        if _is_made_locally(pin):
+        if is_made_locally(pin):
             self._fetcher.fetch([pin])
         if self.is_local(pin):
             with self._files.path(pin.sha256).open("rb") as file:
@@ -79,7 +79,7 @@ class Reader:
 
     def _locate(self, pin: LockedFile) -> Remote | None:
         if not isinstance(pin, PipPackage) or is_direct(pin.source):
-            return self._fetcher._locate(pin)
+            return self._fetcher.locate(pin)
         # The solver has often read this page already.
         for file in self._job.page(pin.source, pin.name):
             if file.filename == pin.filename:
