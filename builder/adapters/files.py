@@ -24,21 +24,20 @@ def read_text(path: Path, named_at: Origin | None = None) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_bytes(path: Path, remedy: str, named_at: Origin | None = None) -> bytes:
+def read_bytes(path: Path, remedy: str, named_at: Origin | None = None, limit: int = MAX_TEXT_BYTES) -> bytes:
     """Reads at most one byte past the limit, which `decode` then refuses."""
     try:
         with path.open("rb") as file:
-            return file.read(MAX_TEXT_BYTES + 1)
+            return file.read(limit + 1)
     except OSError as error:
         raise InputError(f"cannot read {shown(path)}: {error.strerror}", remedy, named_at) from None
 
 
-def decode(data: bytes, path: Path) -> tuple[str, str]:
+def decode(data: bytes, path: Path, limit: int = MAX_TEXT_BYTES) -> tuple[str, str]:
     """The text and its codec: UTF-8, unless a byte order mark says UTF-16, as PowerShell's files do."""
-    if len(data) > MAX_TEXT_BYTES:
-        raise InputError(
-            "the file is larger than 16 MB", "Check that it is the right file, or split it.", Origin(path)
-        )
+    if len(data) > limit:
+        cause = f"the file is larger than {limit // 10**6} MB"
+        raise InputError(cause, "Check that it is the right file, or split it.", Origin(path))
     try:
         text, encoding = webencodings.decode(data, "utf-8", errors="strict")
     except UnicodeDecodeError as error:

@@ -86,7 +86,6 @@ def test_a_report_is_read_however_it_was_saved(read, saved):
         (CLEAN.encode("utf-16-le"), "holds NULs"),
         (gzip.compress(CLEAN.encode(), mtime=0), "not UTF-8"),
         ('{"a":' * 100_000, "nested too deeply"),
-        (CLEAN + " " * 16_000_000, "larger than 16 MB"),
     ],
     ids=lambda value: value if isinstance(value, str) and 0 < len(value) < 40 else "",
 )
@@ -94,6 +93,12 @@ def test_anything_else_is_refused_with_its_cause(read, content, cause):
     with pytest.raises(InputError, match=r"report\.json") as raised:
         read(content)
     assert cause in str(raised.value)
+
+
+def test_a_report_may_be_larger_than_other_files_but_has_a_limit(read):
+    assert read(CLEAN + " " * 17_000_000) == read(CLEAN)
+    with pytest.raises(InputError, match="larger than 100 MB"):
+        read(CLEAN + " " * 100_000_000)
 
 
 @given(st.integers(1, len(CLEAN) - 2), st.booleans())

@@ -30,7 +30,10 @@ def test_a_printed_report_reads_back_however_a_shell_saved_it(tmp_path_factory, 
 
 
 def test_the_last_report_of_each_digest_and_platform_is_kept(tmp_path):
-    cache, (passed, failed) = Cache(tmp_path), (CheckResult("node", each, "caf\udce9") for each in list(Status)[:2])
+    cache, (passed, failed) = (
+        Cache(tmp_path),
+        (CheckResult("node", each, "caf\udce9") for each in list(Status)[:2]),
+    )
     arm = report_of(passed, platform="linux/arm64")
     remember_reports(cache, [report_of(passed), arm, report_of(failed), report_of(passed, digest=None)])
     assert last_reports(cache, DIGEST, "linux/amd64") == [report_of(failed)]

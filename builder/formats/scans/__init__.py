@@ -7,13 +7,15 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from builder.adapters.files import MAX_TEXT_BYTES, decode, read_bytes
+from builder.adapters.files import decode, read_bytes
 from builder.errors import InputError, Origin
 from builder.formats.scans.grype import GrypeReport
 from builder.formats.scans.pip_audit import AuditReport
 from builder.formats.scans.trivy import TrivyReport
 from builder.model.scans import Scan
 
+# An image with a compiler has the kernel's headers, and so thousands of findings of a few kB each.
+MAX_REPORT_BYTES = 100_000_000
 _WRITE_IT = "Write it with trivy --format json, grype --output json or pip-audit --format json."
 # Grype's log lines begin with a bracket too, as in "[0000]".
 _START = re.compile(r"^[ \t]*(\{|\[\s*[{\]])", re.MULTILINE)
@@ -28,11 +30,12 @@ _OTHER_FORMATS = {
 
 
 def read_scan(path: Path) -> Scan:
-    data = read_bytes(path, "Give --fix the path of a scanner's report.")
-    if len(data) > MAX_TEXT_BYTES:
+    data = read_bytes(path, "Give --fix the path of a scanner's report.", limit=MAX_REPORT_BYTES)
+    if len(data) > MAX_REPORT_BYTES:
         remedy = "Leave out what has no fix, with trivy --ignore-unfixed or grype --only-fixed."
-        raise InputError(f"the report is larger than {MAX_TEXT_BYTES // 10**6} MB", remedy, Origin(path))
-    document = _document(decode(data, path)[0].replace("\r\n", "\n").replace("\r", "\n"), path)
+        raise InputError(f"the report is larger than {MAX_REPORT_BYTES // 10**6} MB", remedy, Origin(path))
+    text, _ = decode(data, path, MAX_REPORT_BYTES)
+    document = _document(text.replace("\r\n", "\n").replace("\r", "\n"), path)
     # An old pip-audit wrote only the list.
     fields = {"dependencies": document} if isinstance(document, list) else document
     if other := next((name for key, name in _OTHER_FORMATS.items() if key in fields), None):

@@ -20,7 +20,7 @@ from tests.apt_repositories import deb
 from tests.made_up_locks import ON_BASE, made_up
 from tests.programs import conda_program
 from tests.scan_reports import SITE, Flaw, grype, labels, pip_audit, trivy
-from tests.stages.refresh.scanners import Advisory, Grype, Trivy
+from tests.scanners import Advisory, Grype, Trivy
 from tests.stages.refresh.test_together import changed, follow, refresh
 
 pytestmark = pytest.mark.usefixtures("verdicts")

@@ -12,8 +12,8 @@ from builder.model.sbom import SbomFormat
 from builder.project import Project
 from tests.conftest import REPOSITORY, run_imagebuild
 from tests.programs import conda_program
+from tests.scanners import Advisory, Grype, Trivy
 from tests.servers import output_of
-from tests.stages.refresh.scanners import Advisory, Grype, Trivy
 
 pytestmark = pytest.mark.online
 
