@@ -10,7 +10,7 @@ _UV = """
     --fork-strategy --exclude-newer --exclude-newer-package --no-sources-package --reinstall-package
     --link-mode --config-setting --config-settings-package --no-build-isolation-package --cache-dir
     --python --python-platform --color --allow-insecure-host --directory --project --config-file
-    --extra --group --no-editable-package
+    --extra --group --no-editable-package --tls-ca-store
 """
 _UV_RUN = """
     -w --with --with-editable --with-requirements --no-extra --no-group --only-group --env-file --package
