@@ -41,6 +41,7 @@ def test_a_cold_offline_build_in_the_engine_and_other_surroundings_gives_the_sam
 
 @pytest.mark.engine
 @pytest.mark.online
+@pytest.mark.slow
 def test_two_checkouts_of_an_app_give_the_same_digest(serve):
     serve.set(copy=[{"from": "../app", "to": "/home/ray/app"}])
     serve.write({"app/ü/é.py": "pass\n", "app/a.py": ""})

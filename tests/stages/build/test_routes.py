@@ -60,7 +60,7 @@ def processes_of(copy):
 
 @pytest.mark.online
 @pytest.mark.engine
-@pytest.mark.parametrize("who", ["an ordinary user", "a pod"])
+@pytest.mark.parametrize("who", [pytest.param("an ordinary user", marks=pytest.mark.slow), "a pod"])
 def test_with_no_engine_the_demo_is_built_and_pushed_with_the_same_digest(
     serve, serve_image, who, home, tmp_path
 ):

@@ -20,6 +20,7 @@ def attempt(project, pip, table):
     return project.run("build", "--no-load", "--json")
 
 
+@pytest.mark.slow
 def test_a_wheel_is_built_against_the_env_and_again_only_if_what_it_sees_changes(serve):
     files = project_files("thing", "1")
     files |= {"backend.py": "import torch\n" + files["backend.py"], "PKG-INFO": "Name: thing\nVersion: 1\n"}

@@ -53,6 +53,7 @@ def test_a_change_to_the_app_rebuilds_one_layer_and_v_names_the_file(serve):
     assert "building app: /app/main.py changed\n" in done.stderr
 
 
+@pytest.mark.slow
 def test_push_prints_the_digest_of_the_build_and_what_is_pulled_back_passes_verify(
     serve, repository, tmp_path
 ):

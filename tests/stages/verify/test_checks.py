@@ -66,6 +66,7 @@ def test_ray_serve_passes_every_check_that_applies(verify, serve_project, serve_
     assert "probe health in the peer" not in run.stderr
 
 
+@pytest.mark.slow
 def test_cluster_starts_a_worker_of_its_own_if_a_login_shell_differs(verify, derive):
     script = f"""{SITE}
     echo 'export MAY_JOIN=1' > /etc/profile.d/zz-join.sh
@@ -102,6 +103,7 @@ class TestAnImageWithAWholeRuntimeTable:
         script = "update-ca-certificates; pip install --quiet --no-index /wheels/*"
         return derive(script, environment(runtime), files)
 
+    @pytest.mark.slow
     def test_its_proxy_and_index_pass(self, verify, image):
         run = verify("--image", image, "--require", "proxy", only=["runtime-pip"]).ok()
         assert "Ray Client" in run.checks["proxy"]["detail"]
