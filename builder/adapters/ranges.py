@@ -17,7 +17,7 @@ from builder.model.wording import human_size
 MAX_WHOLE_BYTES = 100_000_000
 # A smaller file comes in one request, and so its hash can be checked.
 _BLOCK_BYTES = 1 << 19
-FETCH_FIRST = "Run imagebuild fetch, and then imagebuild lock again."
+FETCH_FIRST = "Run imagebuild fetch, and then imagebuild lock --metadata."
 
 
 @contextmanager

@@ -24,6 +24,9 @@ def lock(
     check: Annotated[
         bool, typer.Option("--check", help="Exit 1 unless the lock is current. Offline; writes nothing.")
     ] = False,
+    metadata: Annotated[
+        bool, typer.Option("--metadata", help="Only add what the SBOM needs to a current lock. Moves no pin.")
+    ] = False,
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> None:
@@ -39,8 +42,13 @@ def lock(
         if check and (upgrade or upgrade_packages or as_of or repair):
             cause = "--check changes nothing, so it cannot go with an upgrade, --as-of or --repair"
             raise InputError(cause, "Leave one of them out.")
+        if metadata and (check or upgrade or upgrade_packages or as_of or repair):
+            cause = "--metadata moves no pin, so it cannot go with an upgrade, --as-of, --repair or --check"
+            raise InputError(cause, "Leave one of them out.")
         day = as_of.date() if as_of else None
-        options = LockOptions(upgrade, upgrade_packages or (), day, resolver, repair, check)
+        options = LockOptions(
+            upgrade, upgrade_packages or (), day, resolver, repair, check, metadata=metadata
+        )
         reports = pipeline.lock(project, selection(names, all_images, platforms), options)
     if as_json:
         print_json(images=reports)

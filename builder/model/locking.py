@@ -34,6 +34,12 @@ class LockOptions:
     """Ignore releases after this time, if no as-of date is set. The lock does not record it."""
     already_locked: Sequence["LockedFile"] = ()
     """Files that are exempt from `cutoff`, so that it never forces a downgrade."""
+    metadata: bool = False
+    """Only complete metadata.json. Even a pin that is now known to break Ray stays."""
+
+    @property
+    def solves(self) -> bool:
+        return not (self.check or self.metadata)
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ def read_metadata(project: Project, name: str, platform: Platform) -> Metadata:
     """It is empty if there is no such file."""
     path, remedy = (
         metadata_path(project, name, platform),
-        f"Run imagebuild lock {name}, which writes it again.",
+        f"Run imagebuild lock {name} --metadata, which writes it again.",
     )
     if not path.exists():
         return Metadata()

@@ -19,14 +19,14 @@ def leaders_first(
     chosen = project.select(selection)
     done = {(definition.name, platform) for definition, platform in chosen}
     for definition, platform in sorted(chosen, key=lambda each: bool(each[0].leader)):
-        if definition.leader and not options.check:
+        if definition.leader and options.solves:
             leader = definition.leader.definition
             if (leader.name, platform) not in done and _needs_lock(project, leader, platform):
                 log.info("%s is same-as %s, which is locked first", definition.name, leader.name)
                 yield leader, platform, LockOptions(as_of=options.as_of, resolver=options.resolver)
             definition = project.definition(definition.name)
         yield definition, platform, options
-    if not options.check:
+    if options.solves:
         for name in dict.fromkeys(definition.name for definition, _ in chosen if not definition.leader):
             for follower in filter(partial(_has_fallen_behind, project), project.followers(name)):
                 message = "%s is same-as %s, and is now stale. Run imagebuild lock %s"

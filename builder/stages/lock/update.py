@@ -46,6 +46,12 @@ def lock_image(
         lock = require_current(definition, platform, old, path)
         _require_exports(definition, lock, path)
         return _report(definition.name, lock, old, path, [], written=False)
+    if options.metadata:
+        lock = require_current(definition, platform, old, path)
+        with project.cache.scratch() as scratch:
+            job = LockJob(project, definition, platform, options, lock.as_of, frozenset(), scratch)
+            _complete_metadata(job, lock)
+        return _report(definition.name, lock, old, path, [], written=False)
     if old:
         _warn_of_unknown(options.upgrade_packages, old, definition)
     gone = Fetcher.of(project.settings, definition, old).gone(old.files()) if old and options.repair else []
@@ -88,8 +94,10 @@ def write_lock(
         for file, env in _requirements_files(lock, path).items()
         if not _is_current(file, env) or (old and old.python != lock.python)
     }
-    if write_metadata(job, lock, is_current=lock == old) and lock == old:
-        log.info("wrote %s", shown(metadata_path(job.project, job.definition.name, job.platform)))
+    if lock == old:
+        _complete_metadata(job, lock)
+    else:
+        write_metadata(job, lock, is_current=False)
     # Write the lock last, so that the next run finishes the work if this one is interrupted.
     written = [write_file(file, export) for file, export in exports.items()]
     write_holds(holds_path(job), holds)
@@ -97,6 +105,11 @@ def write_lock(
     for file in _requirements_files(old, path).keys() - _requirements_files(lock, path).keys() if old else ():
         file.unlink(missing_ok=True)
     return any(written)
+
+
+def _complete_metadata(job: LockJob, lock: Lock) -> None:
+    if write_metadata(job, lock, is_current=True):
+        log.info("wrote %s", shown(metadata_path(job.project, job.definition.name, job.platform)))
 
 
 def _require_exports(definition: Definition, lock: Lock, path: Path) -> None:

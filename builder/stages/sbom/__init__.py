@@ -42,7 +42,7 @@ def _inventory(target: Target, metadata: Metadata) -> Inventory:
         image.properties.add(("metadata", "incomplete"))
         log.warning(
             "the SBOM of %s lacks the licences, Debian source versions and bundled packages of %s (%s), so a "
-            "scanner may miss findings. Run imagebuild lock %s, which adds them and moves no pin.",
+            "scanner may miss findings. Run imagebuild lock %s --metadata, which adds them and moves no pin.",
             target,
             counted(len(lacking), "locked file"),
             listed(sorted({file.name for file in lacking}), most=3),

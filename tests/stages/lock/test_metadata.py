@@ -16,6 +16,7 @@ from builder.adapters.cache import Cache
 from builder.adapters.download import Remote
 from builder.model.lock import DebianPackage, LockedFile
 from builder.model.locking import LockOptions
+from builder.model.platform import Platform
 from builder.project import Project, Selection
 from builder.project.metadata_file import metadata_path, read_metadata
 from builder.stages.lock.job import LockJob
@@ -23,6 +24,7 @@ from builder.stages.lock.metadata import writing
 from builder.stages.lock.metadata.base import base_facts
 from builder.stages.lock.metadata.debs import deb_facts
 from tests.apt_repositories import deb
+from tests.conftest import REPOSITORY
 from tests.downloading import hub, link, site, tar_of  # noqa: F401
 from tests.indexes import Files, commit, metadata, project_files, sdist, sha256, wheel
 from tests.made_up_locks import base, conda, made_up, with_lock
@@ -86,6 +88,26 @@ def test_a_released_lock_is_current_and_lock_adds_the_metadata_without_touching_
     asked = len(world.pypi.requests + world.conda.requests)
     assert world.is_settled()
     assert len(world.pypi.requests + world.conda.requests) == asked
+
+
+@pytest.mark.online
+def test_metadata_moves_no_pin_of_a_released_lock_even_one_that_now_breaks_ray(tmp_path, imagebuild):
+    root = shutil.copytree(REPOSITORY / "tests/released/312e941/project", tmp_path / "project")
+    folder, chosen = root / "lockfiles/ray-serve/linux-amd64", ["ray-serve", "--platform", "linux/amd64"]
+    before = {file: file.read_bytes() for file in folder.iterdir()}
+    lock = Project(root).read_lock("ray-serve", Platform.AMD64)
+    assert lock.main.versions()["uvloop"] == "0.24.0"
+    assert "imagebuild lock ray-serve --metadata" in imagebuild(root, "sbom", *chosen).ok().stderr
+    assert imagebuild(root, "lock", *chosen, "--metadata", "--upgrade").code == 2
+
+    imagebuild(root, "lock", *chosen, "--metadata").ok()
+    assert {file: file.read_bytes() for file in before} == before
+    facts = read_metadata(Project(root), "ray-serve", Platform.AMD64).files.values()
+    assert next(each for each in facts if each.name == "uvloop").licenses
+
+    spec = root / "images/ray-serve.toml"
+    spec.write_text(spec.read_text().replace('"3.11"', '"3.12"'))
+    assert imagebuild(root, "lock", *chosen, "--metadata").code == 1
 
 
 def test_a_large_wheel_is_read_in_parts_and_gives_what_the_whole_file_gives(world):
@@ -246,7 +268,7 @@ def test_a_file_that_is_too_large_to_read_waits_until_it_is_fetched(world, caplo
     monkeypatch.setattr(ranges, "MAX_WHOLE_BYTES", 100_000)
     world.lock()
     assert "big" not in facts_of(world)
-    assert "Run imagebuild fetch, and then imagebuild lock again." in caplog.text
+    assert "Run imagebuild fetch, and then imagebuild lock --metadata." in caplog.text
     assert world.fetch_afresh()
     world.lock()
     assert "big" in facts_of(world)

@@ -80,7 +80,7 @@ def test_every_kind_of_package_has_its_licence(text):
 def test_without_metadata_it_warns_and_gives_what_the_lock_tells(imagebuild, copy, text):
     (copy / METADATA).unlink()
     result = imagebuild(copy, "sbom", "ray-serve").ok()
-    assert "Run imagebuild lock ray-serve, which adds them and moves no pin." in result.stderr
+    assert "Run imagebuild lock ray-serve --metadata, which adds them and moves no pin." in result.stderr
     assert {"name": "imagebuild:metadata", "value": "incomplete"} in result.json["metadata"]["component"][
         "properties"
     ]
