@@ -129,7 +129,8 @@ def test_the_demo_passes_with_its_lock_and_the_users_checks(
     assert "own.py::test_the_pod_is_as_ours" in having(run, "passed")
     assert "all as locked" in run.checks["requirements"]["detail"]
     assert "HTTP probes work as uid 1000 and as an arbitrary uid" in run.checks["kuberay"]["detail"]
-    assert (run.report["digest"], run.report["complete"]) == (digest, True)
+    [report] = run.json["images"]
+    assert (report["digest"], report["complete"]) == (digest, True)
     assert seen.pop("inspect")["imagePullPolicy"] == "Always"
     assert {container["image"].partition("@")[2] for container in seen.values()} == {digest}
 
